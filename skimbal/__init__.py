@@ -1,0 +1,56 @@
+"""scikit-learn estimators for classes that are rare or have no examples at all."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from skimbal.estimators._abn import ABNZeroShotClassifier
+    from skimbal.estimators._dcl import DCLClassifier
+    from skimbal.estimators._svc import CostSensitiveSVC
+    from skimbal.estimators._triplet import TripletFeatureExtractor
+    from skimbal.persistence import load, save
+
+__all__ = [
+    "ABNZeroShotClassifier",
+    "CostSensitiveSVC",
+    "DCLClassifier",
+    "TripletFeatureExtractor",
+    "load",
+    "save",
+]
+
+# Torch takes seconds to import, so every name is fetched on first use.
+_HOMES = {
+    "ABNZeroShotClassifier": "estimators._abn",
+    "CostSensitiveSVC": "estimators._svc",
+    "DCLClassifier": "estimators._dcl",
+    "TripletFeatureExtractor": "estimators._triplet",
+    "load": "persistence",
+    "save": "persistence",
+}
+_MODULES = (
+    "backbones",
+    "costs",
+    "datasets",
+    "losses",
+    "metrics",
+    "model_selection",
+    "plots",
+    "presets",
+    "samplers",
+    "schedulers",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"skimbal.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return import_module(f"skimbal.{name}")
+    raise AttributeError(f"module 'skimbal' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_MODULES, "__version__"])

@@ -1,0 +1,111 @@
+"""Tell tables from images, and hand each to its reader."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from torch.utils.data import Dataset, IterableDataset
+
+from skimbal._inputs._columns import check_column_names, columns_of, is_frame
+from skimbal._inputs._images import ImageReader, is_pixel_array
+from skimbal._inputs._items import is_path, is_picture, to_numpy, unwrap
+from skimbal._inputs._rows import read_weights
+from skimbal._inputs._sources import Reader, Source
+from skimbal._inputs._tables import TableReader, as_table
+
+
+def open_training_data(
+    estimator: BaseEstimator,
+    X: Any,
+    sample_weight: Any,
+    *,
+    input_shape: tuple[int, ...] | None,
+    scale: bool,
+    keep_shape: bool,
+    cache_bytes: float,
+) -> tuple[Reader, Source, NDArray]:
+    """Return a reader for data like ``X``, its rows and their weights.
+
+    ``keep_shape`` is for a user's module, which expects the columns or pixels as they are.
+    The estimator gets its ``n_features_in_`` and ``feature_names_in_``.
+    """
+    data, images = _classify(X, input_shape)
+    weights = read_weights(sample_weight, len(data) if images else data.shape[0])
+    if images:
+        reader = ImageReader.for_data(data, input_shape, shrink=not keep_shape)
+        vars(estimator).pop("feature_names_in_", None)
+        if _is_flat(X, data):
+            check_column_names(estimator, X, reset=True)
+        estimator.n_features_in_ = reader.n_features
+        return reader, reader.open(data, cache_bytes), weights
+    check_column_names(estimator, data, reset=True)
+    table_reader = TableReader.for_data(data, weights, scale, keep_columns=keep_shape)
+    return table_reader, table_reader.open(data), weights
+
+
+def open_data(reader: Reader, X: Any, estimator: BaseEstimator | None = None, cache_bytes: float = 0) -> Source:
+    """Return the rows of new data, which must be like the data that ``reader`` was made for."""
+    wants_images = isinstance(reader, ImageReader)
+    data, images = _classify(X, reader.row_shape if isinstance(reader, ImageReader) else None)
+    if images != wants_images:
+        kinds = ("a table", "images")
+        raise ValueError(f"X holds {kinds[images]}, but the fit had {kinds[wants_images]}.")
+    if estimator is not None and (not images or _is_flat(X, data)):
+        check_column_names(estimator, X if images else data, reset=False)
+    return reader.open(data, cache_bytes)
+
+
+def labels_of(X: Any, y: Any) -> Any:
+    """Return ``y``; or, if there is none, the labels that a Dataset's items carry."""
+    if y is not None or not isinstance(X, Dataset) or isinstance(X, IterableDataset):
+        return y
+    labels = [unwrap(X[i])[1] for i in range(len(X))]  # type: ignore[arg-type]
+    return None if labels[0] is None else np.stack([np.asarray(label) for label in labels])
+
+
+def _is_flat(X: Any, images: Any) -> bool:
+    return is_frame(X) and is_pixel_array(images)
+
+
+def _classify(X: Any, input_shape: tuple[int, ...] | None) -> tuple[Any, bool]:
+    """Return ``X`` in a form that a reader takes, and whether it holds images."""
+    if isinstance(X, IterableDataset):
+        raise TypeError("X is an IterableDataset. Training needs rows by number: use a Dataset.")
+    if isinstance(X, torch.Tensor):
+        X = to_numpy(X)
+    if not sparse.issparse(X) and len(getattr(X, "shape", ())) == 2 and X.shape[1] == 1:
+        column = np.asarray(columns_of(X)[0])
+        X = column if len(column) and _is_image(column[0]) else X
+    if len(getattr(X, "shape", ())) == 1 and not sparse.issparse(X):
+        X = np.asarray(X)
+    if is_pixel_array(X):
+        if not len(X):
+            raise ValueError(f"Found array with 0 images (shape={X.shape}).")
+        return X, True
+    items = isinstance(X, (Dataset, list, tuple)) or (isinstance(X, np.ndarray) and X.ndim == 1)
+    if items and len(X):
+        if _is_image(X[0]):
+            return X, True
+        if isinstance(X, Dataset) or unwrap(X[0])[0] is not X[0]:
+            X = np.stack([unwrap(X[i])[0] for i in range(len(X))])
+    X = as_table(X)
+    if input_shape is None:
+        return X, False
+    if math.prod(input_shape) != X.shape[1]:
+        raise ValueError(
+            f"input_shape={input_shape} needs {math.prod(input_shape)} columns, but X has "
+            f"{X.shape[1]} features."
+        )
+    return (X.toarray() if sparse.issparse(X) else np.asarray(X)).reshape(-1, *input_shape), True
+
+
+def _is_image(item: Any) -> bool:
+    item = unwrap(item)[0]
+    if isinstance(item, str):
+        return is_path(item)
+    nested = isinstance(item, list) and bool(item) and isinstance(item[0], list)
+    return nested or is_picture(item) or getattr(item, "ndim", 0) > 1

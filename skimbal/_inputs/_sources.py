@@ -1,0 +1,146 @@
+"""Sources hand out raw rows by number; readers open them and prepare their rows."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+_CHUNK_VALUES = 2**21
+
+
+class Source(ABC):
+    """Rows of one shape that can be fetched by number."""
+
+    #: Whether fetching is slow, and safe to do from another thread ahead of its use.
+    prefetch = False
+
+    def __init__(self, n_rows: int, shape: tuple[int, ...]) -> None:
+        self.n_rows = n_rows
+        self.shape = shape
+        #: How many rows to handle at once: enough to hide Python, few enough for the cache.
+        self.chunk_rows = max(1, _CHUNK_VALUES // math.prod(shape))
+
+    def __len__(self) -> int:
+        return self.n_rows
+
+    @abstractmethod
+    def take(self, rows: NDArray) -> Tensor:
+        """Return the given rows: float32, or uint8 for 8-bit pixels."""
+
+    def chunks(self, rows: NDArray) -> Iterator[Tensor]:
+        """Yield the given rows, a chunk at a time."""
+        for start in range(0, len(rows), self.chunk_rows):
+            yield self.take(rows[start : start + self.chunk_rows])
+
+    def to(self, device: torch.device) -> "Source":
+        """Return these rows held on a GPU if they fill under a third of its free memory."""
+        if device.type != "cuda":
+            return self
+        rows = np.arange(len(self))
+        first = self.take(rows[:1])
+        if first.nbytes * len(self) > torch.cuda.mem_get_info(device)[0] / 3:
+            return self
+        return TensorSource(torch.cat([chunk.to(device) for chunk in self.chunks(rows)]))
+
+
+class ArraySource(Source):
+    """Rows of an array, memory map or sparse matrix, converted only when they are fetched."""
+
+    def __init__(
+        self, array: Any, shape: tuple[int, ...], convert: Callable[[Any], Tensor]
+    ) -> None:
+        super().__init__(array.shape[0], shape)
+        self.array = array
+        self.convert = convert
+
+    def take(self, rows: NDArray) -> Tensor:
+        return self.convert(self.array[rows])
+
+
+class TensorSource(Source):
+    """Rows that are already converted, on any device."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__(len(tensor), tuple(tensor.shape[1:]))
+        self.tensor = tensor
+
+    def take(self, rows: NDArray) -> Tensor:
+        return self.tensor[torch.from_numpy(rows).to(self.tensor.device, non_blocking=True)]
+
+
+class LazySource(Source):
+    """Images that are loaded one by one.
+
+    Files (``shareable``) are loaded by several threads, and as many as fit in ``cache_bytes``
+    are kept. Epochs visit rows in random order, so keeping the first ones is as good as any
+    eviction rule. A user's Dataset may be random and need not be thread-safe, so it gets neither.
+    """
+
+    def __init__(
+        self,
+        n_rows: int,
+        shape: tuple[int, ...],
+        load: Callable[[NDArray], Tensor],
+        shareable: bool,
+        cache_bytes: float,
+    ) -> None:
+        super().__init__(n_rows, shape)
+        self.load = load
+        self.prefetch = shareable
+        n_cached = min(n_rows, int(cache_bytes // math.prod(shape))) if shareable else 0
+        channels, height, width = shape
+        cache = torch.empty(n_cached, height, width, channels, dtype=torch.uint8)
+        self.cache = cache.permute(0, 3, 1, 2)
+        self.cached = np.zeros(n_rows, dtype=bool)
+
+    def take(self, rows: NDArray) -> Tensor:
+        if not self.prefetch:
+            return self.load(rows)
+        hit = self.cached[rows]
+        if hit.all():
+            return self.cache[rows]
+        missing = rows[~hit]
+        n_threads = min(torch.get_num_threads(), len(missing))
+        with ThreadPoolExecutor(n_threads) as pool:
+            loaded = torch.cat(list(pool.map(self.load, np.array_split(missing, n_threads))))
+        kept = missing < len(self.cache)
+        self.cache[missing[kept]] = loaded[kept]
+        self.cached[missing[kept]] = True
+        if not hit.any():
+            return loaded
+        chunk = self.cache[np.where(hit, rows, 0)]
+        chunk[~hit] = loaded
+        return chunk
+
+
+class Reader(ABC):
+    """What a fit learned about its input. It holds no training rows."""
+
+    n_features: int
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one prepared row."""
+
+    @abstractmethod
+    def open(self, X: Any, cache_bytes: float = 0) -> Source:
+        """Check that ``X`` is like the training data, and return its rows."""
+
+    @abstractmethod
+    def survey(self, source: Source, rows: NDArray) -> NDArray:
+        """Read the training rows once, and return a key for each that equal rows share."""
+
+    @abstractmethod
+    def learn(self, source: Source, sample: NDArray) -> None:
+        """Learn what ``prepare`` needs from a representative sample of row numbers."""
+
+    @abstractmethod
+    def prepare(self, raw: Tensor) -> Tensor:
+        """Turn raw rows into a network's float32 input, on their own device."""

@@ -1,0 +1,126 @@
+"""Labels of any kind, as class numbers with a column for each attribute."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from skimbal._inputs._columns import columns_of, is_frame, is_missing
+
+
+@dataclass
+class Labels:
+    """The classes of each attribute. A 1-D ``y`` is one attribute, and is not ``multi``."""
+
+    classes: list[NDArray]
+    multi: bool
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(classes) for classes in self.classes]
+
+    def as_lists(self) -> list[list[Any]]:
+        return [classes.tolist() for classes in self.classes]
+
+    def encode(self, y: Any, name: str = "y") -> NDArray:
+        """Return class numbers of shape (rows, attributes), with -1 for no label."""
+        columns = label_columns(y, name)
+        if len(columns) != len(self.classes):
+            raise ValueError(f"{name} has {len(columns)} columns; expected {len(self.classes)}.")
+        codes = np.full((len(columns[0][0]), len(columns)), -1)
+        for (labelled, values), classes, out in zip(columns, self.classes, codes.T, strict=True):
+            found, inverse = np.unique(values, return_inverse=True)
+            number = {label: i for i, label in enumerate(classes.tolist())}
+            unknown = [label for label in found.tolist() if label not in number]
+            if unknown:
+                raise ValueError(f"{name} has the labels {unknown}, which are not classes of y.")
+            out[labelled] = np.array([number[label] for label in found.tolist()])[inverse]
+        return codes
+
+    def decode(self, codes: NDArray) -> NDArray:
+        """Turn class numbers of shape (rows, attributes) back into labels."""
+        columns = [classes[column] for classes, column in zip(self.classes, codes.T, strict=True)]
+        if not self.multi:
+            return columns[0]
+        numeric = {column.dtype.kind in "biuf" for column in columns}
+        return np.stack(columns, axis=1, dtype=None if len(numeric) == 1 else object)
+
+
+def read_targets(y: Any, weights: NDArray, multi: bool = False) -> tuple[NDArray, Labels, NDArray]:
+    """Return the numbers of the rows that count, the classes, and those rows' class numbers."""
+    columns = label_columns(y, "y")
+    is_matrix = len(columns) > 1 or not columns[0][0].all()
+    if not is_matrix and len(getattr(y, "shape", None) or np.asarray(y).shape) == 2:
+        column_or_1d(columns[0][1][:, None], warn=True)
+    if is_matrix and not multi:
+        raise ValueError(f"y should be a 1d array of classes; it has {len(columns)} columns.")
+    if len(columns[0][0]) != len(weights):
+        raise ValueError(
+            f"X and y have inconsistent numbers of samples: {len(weights)} and "
+            f"{len(columns[0][0])}."
+        )
+    classes = [np.unique(values[weights[labelled] > 0]) for labelled, values in columns]
+    if is_matrix:
+        classes = _complete_binary(classes)
+    if max(map(len, classes)) < 2:
+        raise ValueError(f"y needs at least 2 classes; got 1 class, {classes[0].tolist()}.")
+    codes = np.full((len(weights), len(columns)), -1)
+    for j, ((labelled, values), known) in enumerate(zip(columns, classes, strict=True)):
+        if not len(known):
+            raise ValueError(f"Column {j} of y has no labels at all.")
+        codes[labelled, j] = np.searchsorted(known, values)
+    rows = np.flatnonzero((weights > 0) & (codes >= 0).any(axis=1))
+    return rows, Labels(classes, is_matrix), codes[rows]
+
+
+def class_counts(codes: NDArray, weights: NDArray, n_classes: int) -> NDArray:
+    """Return the total weight of each class, with shape (attributes, n_classes)."""
+    return np.stack([np.bincount(column + 1, weights, n_classes + 1)[1:] for column in codes.T])
+
+
+def _complete_binary(classes: list[NDArray]) -> list[NDArray]:
+    """Give a yes/no attribute both classes, even if it shows only one."""
+    values = [set(found.tolist()) for found in classes]
+    no = -1 if {-1, 1} in values and {0, 1} not in values else 0
+    return [
+        np.array([no, 1]).astype(found.dtype) if seen <= {no, 1} else found
+        for found, seen in zip(classes, values, strict=True)
+    ]
+
+
+def label_columns(y: Any, name: str) -> list[tuple[NDArray, NDArray]]:
+    """Return for each column which rows are labelled, and with what."""
+    if y is None:
+        raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
+    if not is_frame(y):
+        y = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    if len(y.shape) not in (1, 2) or 0 in y.shape:
+        raise ValueError(f"{name} must be 1-D or 2-D and not empty; got shape {y.shape}.")
+    columns = [_labelled(np.asarray(c)) for c in (columns_of(y) if len(y.shape) == 2 else [y])]
+    if len(y.shape) == 1 and not columns[0][0].all():
+        raise ValueError(
+            f"Input {name} contains NaN: row {np.argmin(columns[0][0])} has no label. "
+            "Only a 2-D y of several attributes may leave labels out."
+        )
+    return columns
+
+
+def _labelled(values: NDArray) -> tuple[NDArray, NDArray]:
+    labelled = ~np.isnan(values) if values.dtype.kind == "f" else np.ones(len(values), dtype=bool)
+    if values.dtype == object:
+        labelled = np.array([not is_missing(value) for value in values])
+    values = values[labelled]
+    if values.dtype == object:
+        is_text = {isinstance(value, str) for value in values}
+        if len(is_text) > 1:
+            raise ValueError("Unknown label type: y mixes text with other labels in one column.")
+        values = values if is_text == {True} else np.array(values.tolist())
+    if values.dtype.kind == "f" and np.isinf(values).any():
+        raise ValueError("Input y contains infinity.")
+    if values.dtype.kind not in "biuU" and len(values):
+        check_classification_targets(np.repeat(np.unique(values), 2))
+    return labelled, values

@@ -1,0 +1,17 @@
+"""Networks that map a batch of prepared rows to features."""
+
+from skimbal.backbones._blueprint import Blueprint, choose_backbone, is_users_module
+from skimbal.backbones._cnn import DeepID2, SmallCNN
+from skimbal.backbones._mlp import PackedLinear, PackedMLP
+from skimbal.backbones._named import NamedBackbone
+
+__all__ = [
+    "Blueprint",
+    "DeepID2",
+    "NamedBackbone",
+    "PackedLinear",
+    "PackedMLP",
+    "SmallCNN",
+    "choose_backbone",
+    "is_users_module",
+]

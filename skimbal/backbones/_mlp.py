@@ -1,0 +1,81 @@
+"""Several independent MLPs, packed into batched matrix products."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class PackedLinear(nn.Module):
+    """``n_members`` linear layers, from (members, batch, in) to (members, batch, out).
+
+    It computes in float64 when its input is float64.
+    """
+
+    def __init__(self, n_members: int, n_in: int, n_out: int) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(max(n_in, 1))
+        self.weight = nn.Parameter(torch.empty(n_members, n_in, n_out).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(n_members, 1, n_out).uniform_(-bound, bound))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.dtype == torch.float64:
+            return torch.baddbmm(self.bias.double(), x, self.weight.double())
+        return torch.baddbmm(self.bias, x, self.weight)
+
+
+class PackedMLP(nn.Module):
+    """MLPs that share their input, from (batch, n_in) to (members, batch, features).
+
+    Parameters
+    ----------
+    n_in : int
+        The width of a row.
+    n_members : int, default=1
+        How many independent MLPs there are.
+    continuous : sequence of int, default=()
+        The columns that also get learned periodic features, which let a small network find
+        thresholds and narrow ranges in one column, as trees do.
+    hidden : sequence of int, default=(128, 128)
+        The layers' widths.
+    n_frequencies : int, default=4
+        Periodic features for each continuous column.
+    dropout : float, default=0.0
+        The share of hidden units that training drops.
+    """
+
+    continuous: Tensor
+
+    def __init__(
+        self,
+        n_in: int,
+        n_members: int = 1,
+        continuous: Sequence[int] = (),
+        hidden: Sequence[int] = (128, 128),
+        n_frequencies: int = 4,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.n_members = n_members
+        self.dropout = dropout
+        self.register_buffer("continuous", torch.tensor(continuous, dtype=torch.int64))
+        self.frequency = nn.Parameter(torch.randn(n_frequencies, len(continuous)) * 2.0)
+        self.phase = nn.Parameter(torch.rand(n_frequencies, len(continuous)) * 2 * math.pi)
+        widths = [n_in + self.phase.numel(), *hidden]
+        self.layers = nn.ModuleList(
+            PackedLinear(n_members, *widths[i : i + 2]) for i in range(len(hidden))
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.flatten(1)
+        if self.phase.numel():
+            angles = torch.addcmul(self.phase, x[:, None, self.continuous], self.frequency)
+            x = torch.cat([x, angles.sin().flatten(1) / 2], dim=1)
+        x = x.expand(self.n_members, -1, -1)
+        for layer in self.layers:
+            x = layer(x).relu_()
+            if self.dropout and self.training:  # the members share one mask, which is cheaper
+                x = x * F.dropout(x.new_ones(x.shape[1:]), self.dropout)
+        return x

@@ -1,0 +1,92 @@
+"""Rows, and batches of them that are slices of a few large fetches."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from skimbal._inputs import Reader, Source
+
+
+@dataclass
+class Rows:
+    """Some rows of a source, with what training knows of each. This is skorch's dataset."""
+
+    reader: Reader
+    source: Source
+    #: Row numbers in the source.
+    index: NDArray
+    #: Class numbers of shape (rows, attributes), with -1 for no label.
+    codes: NDArray
+    weights: NDArray
+    #: The member of an ensemble that does not train on the row; -1 if they all do.
+    folds: NDArray
+
+    @classmethod
+    def unlabelled(cls, reader: Reader, source: Source) -> "Rows":
+        n = len(source)
+        return cls(reader, source, np.arange(n), np.full((n, 1), -1), np.ones(n), np.full(n, -1))
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, which: NDArray) -> "Rows":
+        fields = ("index", "codes", "weights", "folds")
+        return replace(self, **{name: getattr(self, name)[which] for name in fields})
+
+    # skorch's scoring callbacks read these two when they do not cache predictions.
+    @property
+    def X(self) -> "Rows":
+        return self
+
+    @property
+    def y(self) -> NDArray:
+        return self.codes[:, 0] if self.codes.shape[1] == 1 else self.codes
+
+
+def batch_sizes(n_rows: int, batch_size: int) -> list[int]:
+    """Cut rows into batches. A last single row, which batch norm refuses, joins the one before."""
+    n_full, rest = divmod(n_rows, batch_size)
+    if rest == 1 and n_full:
+        return [batch_size] * (n_full - 1) + [batch_size + 1]
+    return [batch_size] * n_full + [rest] * (rest > 0)
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Move a tensor without making the host wait for the device."""
+    if device.type == "cuda" and tensor.device.type == "cpu":
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
+
+
+def iterate(
+    rows: Rows, batch_size: int, device: torch.device, *extras: NDArray
+) -> Iterator[tuple[Tensor, ...]]:
+    """Yield batches of prepared input, each with its slice of every array in ``extras``."""
+    sizes = batch_sizes(len(rows), batch_size)
+    per_chunk = max(1, rows.source.chunk_rows // batch_size)
+    groups = [sizes[start : start + per_chunk] for start in range(0, len(sizes), per_chunk)]
+    spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *map(sum, groups)]))]
+    fetched = _fetch(rows.source, [rows.index[span] for span in spans])
+    for group, span, raw in zip(groups, spans, fetched, strict=True):
+        tensors = [rows.reader.prepare(to_device(raw, device))]
+        tensors += [to_device(torch.from_numpy(extra[span]), device) for extra in extras]
+        yield from zip(*(tensor.split(group) for tensor in tensors), strict=True)
+
+
+def _fetch(source: Source, chunks: list[NDArray]) -> Iterator[Tensor]:
+    """Yield each chunk; a slow source is read one chunk ahead, while the last one trains."""
+    if not source.prefetch or len(chunks) < 2:
+        yield from map(source.take, chunks)
+        return
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(source.take, chunks[0])
+        for chunk in chunks[1:]:
+            ready, coming = coming.result(), pool.submit(source.take, chunk)
+            yield ready
+        yield coming.result()

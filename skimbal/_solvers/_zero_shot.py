@@ -1,0 +1,83 @@
+"""Closed forms for zero-shot learning: from a class's description to its place among features."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+# The share of the mean variance that is added to every direction's.
+_SHRINKAGE = 0.15
+# For wider features, only the covariance's diagonal is estimated.
+_WIDEST_FULL = 4096
+
+
+class Discriminant(NamedTuple):
+    """``(x - mean) @ projection`` has unit noise, and keeps all that tells the classes apart."""
+
+    mean: Tensor
+    projection: Tensor
+    #: The classes' means in those coordinates.
+    centres: Tensor
+
+
+def discriminant(
+    chunks: Iterable[Tensor], codes: Tensor, weights: Tensor, metric: Tensor | None = None
+) -> Discriminant:
+    """Run shrunk linear discriminant analysis in one pass, with every class counting the same.
+
+    ``codes`` run from 0 with no gaps. Shrinkage is towards ``metric``, or else the identity.
+    """
+    n_classes = int(codes.max()) + 1
+    shares = weights / weights.new_zeros(n_classes).index_add_(0, codes, weights)[codes]
+    start = 0
+    for chunk in chunks:
+        if not start:
+            shift, width = chunk.mean(0), chunk.shape[1]
+            full = width <= _WIDEST_FULL
+            means = torch.zeros(n_classes, width, dtype=torch.float64)
+            scatter = means.new_zeros((width, width) if full else width)
+        span = slice(start, start := start + len(chunk))
+        chunk = chunk - shift
+        weighted = chunk * shares[span, None].to(chunk)
+        means.index_add_(0, codes[span], weighted.cpu().double())
+        scatter += (weighted.T @ chunk if full else (weighted * chunk).sum(0)).cpu()
+    between = means.T @ means if full else means.square().sum(0)
+    within = (scatter - between) / n_classes
+    # Noise is never taken to be far below the signal, as it would seem with one row a class.
+    within = within + 1e-3 * between / n_classes
+    centred = means - means.mean(0)
+    if full:
+        metric = torch.eye(width, dtype=torch.float64) if metric is None else metric
+        level = torch.linalg.solve(metric, within).trace().clamp_min(1e-12) / width
+        directions = torch.linalg.solve(within + _SHRINKAGE * level * metric, centred.T)
+    else:
+        directions = (centred / (within + _SHRINKAGE * within.mean().clamp_min(1e-12))).T
+    values, vectors = torch.linalg.eigh(centred @ directions)
+    rank = min(n_classes - 1, width)
+    values, vectors = values[-rank:], vectors[:, -rank:]
+    scale = torch.where(values > values[-1].abs() * 1e-9, values.rsqrt(), 0)
+    projection = directions @ vectors * scale
+    return Discriminant(means.mean(0) + shift.cpu(), projection, centred @ projection)
+
+
+def ridge_map(centres: Tensor, attributes: Tensor, penalty: float) -> Tensor:
+    """Return ``W`` of shape (features, attributes) with ``W @ a`` near each class's centre."""
+    if attributes.shape[1] < len(attributes):
+        gram = attributes.T @ attributes + penalty * torch.eye(attributes.shape[1])
+        return torch.linalg.solve(gram, attributes.T @ centres).T
+    gram = attributes @ attributes.T + penalty * torch.eye(len(attributes))
+    return torch.linalg.solve(gram, centres).T @ attributes
+
+
+def class_folds(
+    n_classes: int, n_folds: int, rng: np.random.Generator, least: int
+) -> list[NDArray]:
+    """Return masks that each hold out about a fifth of the classes, and at least ``least``."""
+    size = max(least, round(n_classes / 5))
+    per_round = n_classes // size
+    rounds = [rng.permutation(n_classes) for _ in range(-(-n_folds // per_round))]
+    held = [order[i * size : (i + 1) * size] for order in rounds for i in range(per_round)]
+    return [np.isin(np.arange(n_classes), classes) for classes in held[:n_folds]]

@@ -1,0 +1,64 @@
+"""Finding files in folders, as people really keep them."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from sklearn.utils import Bunch
+
+from skimbal._inputs import is_path
+
+
+def load_image_folder(folder: str | os.PathLike) -> Bunch:
+    """List the images in a folder that has a subfolder for each class.
+
+    Deeper folders belong to their class. Hidden files, and those that are not images, are
+    passed over.
+
+    Parameters
+    ----------
+    folder : path
+        The folder of class folders.
+
+    Returns
+    -------
+    Bunch
+        ``data`` holds the sorted paths, ``target`` their folders' names, and ``target_names``
+        the classes.
+    """
+    root = existing_folder(folder)
+    found = [
+        (str(path), child.name)
+        for child in sorted(root.iterdir())
+        if child.is_dir()
+        for path in sorted(child.rglob("*"))
+        if is_path(path.name) and path.is_file() and not _is_hidden(path.relative_to(root))
+    ]
+    if not found:
+        raise ValueError(f"{str(root)!r} has no subfolders with images; each class needs one.")
+    paths, labels = zip(*found, strict=True)
+    return Bunch(data=np.array(paths), target=np.array(labels), target_names=np.unique(labels))
+
+
+def existing_folder(folder: str | os.PathLike) -> Path:
+    """Return a folder's absolute path, or raise if there is none."""
+    root = Path(folder).expanduser().absolute()
+    if not root.is_dir():
+        raise FileNotFoundError(f"There is no folder {str(root)!r}.")
+    return root
+
+
+def find_file(root: Path, *names: str) -> Path:
+    """Return the shallowest file of one of these names, in any letter case, below ``root``."""
+    wanted = [name.lower() for name in names]
+    for pattern in ("*", "*/*", "*/*/*"):
+        found = sorted(p for p in root.glob(pattern) if p.name.lower() in wanted and p.is_file())
+        if len({path.parent for path in found}) > 1:
+            raise ValueError(f"Several folders hold {names[0]}: {list(map(str, found))}. Name one.")
+        if found:
+            return min(found, key=lambda path: wanted.index(path.name.lower()))
+    raise FileNotFoundError(f"There is no {names[0]} in {str(root)!r}.")
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(part.startswith(".") or part == "__MACOSX" for part in path.parts)

@@ -14,7 +14,16 @@ from sklearn.base import BaseEstimator, clone
 
 from skimbal._params import lookup
 
-__all__ = ["Composite", "Concave", "Constant", "Convex", "Linear", "OneCycle", "Scheduler", "get_scheduler"]
+__all__ = [
+    "Composite",
+    "Concave",
+    "Constant",
+    "Convex",
+    "Linear",
+    "OneCycle",
+    "Scheduler",
+    "get_scheduler",
+]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

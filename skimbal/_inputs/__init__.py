@@ -6,17 +6,18 @@
 
 from skimbal._inputs._attribute_table import read_attribute_table
 from skimbal._inputs._columns import check_column_names
-from skimbal._inputs._entrance import labels_of, open_data, open_training_data
+from skimbal._inputs._entrance import labels_of, open_data, open_training_data, take_rows
 from skimbal._inputs._images import ImageReader
-from skimbal._inputs._items import IMAGE_SUFFIXES, DatasetItem
+from skimbal._inputs._items import is_path
 from skimbal._inputs._rows import (
     assign_folds,
+    curriculum_weights,
     draw_rows,
     epoch_length,
     hold_out,
+    matrix_keys,
     merge_rows,
     read_weights,
-    row_keys,
 )
 from skimbal._inputs._scaling import robust_statistics, soft_clip
 from skimbal._inputs._sources import Reader, Source, TensorSource
@@ -24,8 +25,6 @@ from skimbal._inputs._tables import TableReader
 from skimbal._inputs._targets import Labels, class_counts, label_columns, read_targets
 
 __all__ = [
-    "IMAGE_SUFFIXES",
-    "DatasetItem",
     "ImageReader",
     "Labels",
     "Reader",
@@ -35,11 +34,14 @@ __all__ = [
     "assign_folds",
     "check_column_names",
     "class_counts",
+    "curriculum_weights",
     "draw_rows",
     "epoch_length",
     "hold_out",
+    "is_path",
     "label_columns",
     "labels_of",
+    "matrix_keys",
     "merge_rows",
     "open_data",
     "open_training_data",
@@ -47,6 +49,6 @@ __all__ = [
     "read_targets",
     "read_weights",
     "robust_statistics",
-    "row_keys",
     "soft_clip",
+    "take_rows",
 ]

@@ -42,7 +42,9 @@ def check_column_names(estimator: BaseEstimator, X: Any, reset: bool) -> None:
         )
         for expected, found in pairs:
             if expected != found:
-                raise ValueError(f"{error}Column {found!r} stands where {expected!r} was.") from None
+                raise ValueError(
+                    f"{error}Column {found!r} stands where {expected!r} was."
+                ) from None
         raise
 
 

@@ -8,11 +8,12 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.utils import _safe_indexing
 from torch.utils.data import Dataset, IterableDataset
 
 from skimbal._inputs._columns import check_column_names, columns_of, is_frame
 from skimbal._inputs._images import ImageReader, is_pixel_array
-from skimbal._inputs._items import is_path, is_picture, to_numpy, unwrap
+from skimbal._inputs._items import DatasetItem, is_path, is_picture, to_numpy, unwrap
 from skimbal._inputs._rows import read_weights
 from skimbal._inputs._sources import Reader, Source
 from skimbal._inputs._tables import TableReader, as_table
@@ -47,7 +48,9 @@ def open_training_data(
     return table_reader, table_reader.open(data), weights
 
 
-def open_data(reader: Reader, X: Any, estimator: BaseEstimator | None = None, cache_bytes: float = 0) -> Source:
+def open_data(
+    reader: Reader, X: Any, estimator: BaseEstimator | None = None, cache_bytes: float = 0
+) -> Source:
     """Return the rows of new data, which must be like the data that ``reader`` was made for."""
     wants_images = isinstance(reader, ImageReader)
     data, images = _classify(X, reader.row_shape if isinstance(reader, ImageReader) else None)
@@ -65,6 +68,17 @@ def labels_of(X: Any, y: Any) -> Any:
         return y
     labels = [unwrap(X[i])[1] for i in range(len(X))]  # type: ignore[arg-type]
     return None if labels[0] is None else np.stack([np.asarray(label) for label in labels])
+
+
+def take_rows(X: Any, rows: NDArray) -> Any:
+    """Return some rows of any kind of ``X``, as the same kind; a Dataset's stay unloaded."""
+    if isinstance(X, torch.Tensor):
+        return X[torch.from_numpy(rows)]
+    if isinstance(X, Dataset):
+        return np.array([DatasetItem(X, row) for row in rows.tolist()], dtype=object)
+    if sparse.issparse(X) and X.format not in ("csr", "csc"):
+        X = X.tocsr()
+    return _safe_indexing(X, rows)
 
 
 def _is_flat(X: Any, images: Any) -> bool:

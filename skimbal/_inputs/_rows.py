@@ -1,11 +1,15 @@
 """Which rows a fit uses: their weights, copies, folds and order."""
 
-from hashlib import blake2b
+from hashlib import sha256
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.utils import check_array
+
+from skimbal._inputs._targets import class_counts
 
 # A class with fewer rows than this is never held out.
 _SMALLEST_HELD_OUT = 3
@@ -31,8 +35,17 @@ def read_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
 
 def row_keys(rows: Any) -> NDArray[np.uint64]:
     """Return a 64-bit hash of the bytes of each row."""
-    digests = b"".join([blake2b(row, digest_size=8).digest() for row in rows])
-    return np.frombuffer(digests, dtype="<u8")
+    digests = b"".join([sha256(row).digest() for row in rows])
+    return np.frombuffer(digests, dtype="<u8")[::4].copy()
+
+
+def matrix_keys(X: Any) -> NDArray[np.uint64]:
+    """Return a hash of each row of a dense or CSR matrix."""
+    if not sparse.issparse(X):
+        return row_keys(np.ascontiguousarray(X))
+    X = X.sorted_indices()
+    entries = np.c_[X.indices, X.data]
+    return row_keys(entries[start:end] for start, end in pairwise(X.indptr))
 
 
 def merge_rows(keys: NDArray, codes: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
@@ -53,6 +66,22 @@ def epoch_length(weights: NDArray) -> int:
         return len(weights)
     copies = weights.sum() / np.gcd.reduce(weights.astype(np.int64))
     return int(min(copies, max(4 * len(weights), 4096)))
+
+
+def curriculum_weights(codes: NDArray, weights: NDArray, exponent: float) -> NDArray:
+    """Return how often to draw each row so that class sizes become ``size ** exponent``.
+
+    With several attributes, a row gets the mean of what each of its labels asks for.
+    """
+    if exponent == 1:
+        return weights
+    counts = class_counts(codes, weights, codes.max() + 1)
+    wanted = np.where(counts > 0, counts**exponent, 0)
+    wanted *= counts.sum(axis=1, keepdims=True) / np.maximum(
+        wanted.sum(axis=1, keepdims=True), 1e-300
+    )
+    factors = (wanted / np.where(counts > 0, counts, 1))[np.arange(len(counts)), codes]
+    return weights * factors.mean(axis=1, where=codes >= 0)
 
 
 def draw_rows(weights: NDArray, n_draws: int, rng: np.random.Generator) -> NDArray:

@@ -99,7 +99,9 @@ class TableReader(Reader):
 
     def learn(self, source: Source, sample: NDArray) -> None:
         raw = source.take(sample)
-        self.centre, self.spread, varied = robust_statistics(raw.numpy()[:, self.numeric], self.spread)
+        self.centre, self.spread, varied = robust_statistics(
+            raw.numpy()[:, self.numeric], self.spread
+        )
         self.continuous = np.flatnonzero(varied)
         self.offset = np.zeros(self.shape, dtype=np.float32)
         if self.scale:
@@ -121,7 +123,9 @@ class TableReader(Reader):
         if self.categories:
             sizes = [len(names) for names in self.categories.values()]
             columns = on_device(np.repeat(list(self.categories), sizes))
-            parts.append(raw[:, columns] == on_device(np.concatenate([np.arange(n) for n in sizes])))
+            parts.append(
+                raw[:, columns] == on_device(np.concatenate([np.arange(n) for n in sizes]))
+            )
         return (torch.cat(parts, dim=1) if len(parts) > 1 else values).sub_(on_device(self.offset))
 
 

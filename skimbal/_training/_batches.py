@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +18,8 @@ from skimbal._inputs import Reader, Source
 class Rows:
     """Some rows of a source, with what training knows of each. This is skorch's dataset."""
 
-    reader: Reader
+    #: None if the source's rows are ready for the network.
+    reader: Any
     source: Source
     #: Row numbers in the source.
     index: NDArray
@@ -28,9 +30,14 @@ class Rows:
     folds: NDArray
 
     @classmethod
-    def unlabelled(cls, reader: Reader, source: Source) -> "Rows":
+    def unlabelled(cls, reader: Reader | None, source: Source) -> "Rows":
         n = len(source)
         return cls(reader, source, np.arange(n), np.full((n, 1), -1), np.ones(n), np.full(n, -1))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of these rows as the network gets them."""
+        return (len(self), *(self.reader or self.source).shape)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -68,13 +75,14 @@ def iterate(
     rows: Rows, batch_size: int, device: torch.device, *extras: NDArray
 ) -> Iterator[tuple[Tensor, ...]]:
     """Yield batches of prepared input, each with its slice of every array in ``extras``."""
+    prepare = rows.reader.prepare if rows.reader else lambda raw: raw
     sizes = batch_sizes(len(rows), batch_size)
     per_chunk = max(1, rows.source.chunk_rows // batch_size)
     groups = [sizes[start : start + per_chunk] for start in range(0, len(sizes), per_chunk)]
     spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *map(sum, groups)]))]
     fetched = _fetch(rows.source, [rows.index[span] for span in spans])
     for group, span, raw in zip(groups, spans, fetched, strict=True):
-        tensors = [rows.reader.prepare(to_device(raw, device))]
+        tensors = [prepare(to_device(raw, device))]
         tensors += [to_device(torch.from_numpy(extra[span]), device) for extra in extras]
         yield from zip(*(tensor.split(group) for tensor in tensors), strict=True)
 

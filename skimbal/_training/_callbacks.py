@@ -4,8 +4,17 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+import skorch.callbacks
 from skorch.callbacks import BatchScoring, Callback, EpochScoring, LRScheduler
 
+#: skorch's callbacks whose settings are plain data.
+SAVABLE_CALLBACKS = [
+    getattr(skorch.callbacks, name)
+    for name in (
+        *("BatchScoring", "Checkpoint", "EarlyStopping", "EpochScoring"),
+        *("GradientNormClipping", "LRScheduler", "ProgressBar"),
+    )
+]
 _PLAIN = (bool, int, float, str)
 
 
@@ -63,4 +72,6 @@ def _is_data(value: Any) -> bool:
 
 def history_as_json(history: Any) -> str:
     """Return a history as text, whatever callbacks have recorded in it."""
-    return json.dumps(list(history), default=lambda v: v.tolist() if hasattr(v, "tolist") else repr(v))
+    return json.dumps(
+        list(history), default=lambda v: v.tolist() if hasattr(v, "tolist") else repr(v)
+    )

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from skimbal._inputs import curriculum_weights, draw_rows
 from skimbal._training._batches import Rows
 from skimbal._training._checkpoints import Checkpoints
 from skimbal._training._team import Team
@@ -21,14 +22,19 @@ class Objective(nn.Module):
 
     #: What ``forward`` returns, as named in the history; the first is minimised.
     loss_names: tuple[str, ...] = ("train_loss",)
+    #: Rows are drawn so that class sizes are raised to this power.
+    exponent = 1.0
 
-    def begin_epoch(self, network: nn.Module, rows: Rows, progress: float, epoch: int) -> dict[str, float]:
+    def begin_epoch(
+        self, network: nn.Module, rows: Rows, progress: float, epoch: int
+    ) -> dict[str, float]:
         """Move every schedule to ``progress``, and return values for the history."""
         return {}
 
     def draw(self, rows: Rows, n_draws: int, rng: np.random.Generator) -> NDArray:
         """Return the epoch's order, as positions in ``rows``."""
-        raise NotImplementedError
+        weights = curriculum_weights(rows.codes, rows.weights, self.exponent)
+        return rng.permutation(draw_rows(weights, n_draws, rng))
 
     def targets(self, rows: Rows) -> NDArray:
         """Return what ``forward`` gets as ``target`` for each of these rows."""

@@ -97,7 +97,9 @@ class TrainingLoop:
         sizes = batch_sizes(len(rows), self.net.batch_size)
         extras = [self.objective.targets(rows), *[rows.y] * self.watched]
         losses: list[Tensor] = []
-        for i, (x, target, *y) in enumerate(iterate(rows, self.net.batch_size, self.device, *extras)):
+        for i, (x, target, *y) in enumerate(
+            iterate(rows, self.net.batch_size, self.device, *extras)
+        ):
             done = self.epoch + (i + 0.5) / len(sizes)
             if course.lr_schedule is not None:
                 factor = course.lr_schedule(done / course.n_epochs)
@@ -195,7 +197,8 @@ class TrainingLoop:
         return tqdm(
             total=self.course.n_epochs,
             initial=self.epoch,
-            disable=bool(self.course.team.rank) or not (interactive if verbose == "auto" else verbose),
+            disable=bool(self.course.team.rank)
+            or not (interactive if verbose == "auto" else verbose),
             delay=3 if verbose == "auto" else 0,
             bar_format="{l_bar}{bar}| epoch {n:.1f}/{total} [{elapsed}<{remaining}{postfix}]",
         )

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from skimbal._device import CPU
 from skimbal._files import replacing
-from skimbal._inputs import Reader, open_data
+from skimbal._inputs import open_data
 from skimbal._training._batches import Rows, iterate
 from skimbal._training._callbacks import history_as_json
 from skimbal._training._course import Course, Objective
@@ -38,7 +38,7 @@ class Net(NeuralNet):
         module: nn.Module,
         criterion: Any = Objective,
         *,
-        reader: Reader,
+        reader: Any = None,
         bfloat16: bool = False,
         weight_decay: float = 0.0,
         optimizer: Any = "adamw",
@@ -55,6 +55,12 @@ class Net(NeuralNet):
 
     def initialize_optimizer(self, triggered_directly: None = None) -> "Net":
         self.optimizer_ = build_optimizer(self.optimizer, self.module_, self.lr, self.weight_decay)
+        return self
+
+    def for_prediction(self) -> "Net":
+        """Initialise everything but the optimizer."""
+        self._initialize_virtual_params()._initialize_callbacks()._initialize_module()
+        self._initialize_criterion().initialized_ = True
         return self
 
     def follow(self, course: Course, history: list[dict[str, Any]] | None = None) -> "Net":
@@ -96,7 +102,7 @@ class Net(NeuralNet):
     def _outputs(self, rows: Rows) -> Iterator[tuple[Tensor, ...]]:
         device = torch.device(self.device)
         network = for_inference(self.module_, len(rows))
-        for (x,) in iterate(rows, prediction_batch_size(rows.reader.shape, device), device):
+        for (x,) in iterate(rows, prediction_batch_size(rows.shape[1:], device), device):
             with torch.no_grad(), self.autocast():
                 outputs = network(x.double() if network.exact else x)
             yield outputs
@@ -165,7 +171,4 @@ class Net(NeuralNet):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Net.__init__(self, state["module"], reader=state["reader"], device=CPU)
-        self._initialize_virtual_params()._initialize_callbacks()._initialize_module()
-        self._initialize_criterion()
-        self.history = History(json.loads(state["history"]))
-        self.initialized_ = True
+        self.for_prediction().history = History(json.loads(state["history"]))

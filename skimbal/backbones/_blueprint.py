@@ -14,7 +14,7 @@ from skimbal.backbones._mlp import PackedMLP
 from skimbal.backbones._named import NamedBackbone, load_weights
 
 #: What "auto" means for photographs: colour images whose shorter side is at least 48 pixels.
-PHOTO_BACKBONE = "mobilenetv3_large_100.ra_in1k"
+PHOTO_BACKBONE = "resnet18.a1_in1k"
 _PHOTO_SIDE = 48
 # Pretrained filters expect larger features than small images have, so those are enlarged.
 _PRETRAINED_SIDE = 96
@@ -77,6 +77,13 @@ def is_users_module(backbone: Any) -> bool:
     return not isinstance(unpack(backbone)[0], str)
 
 
+def instantiate(backbone: Any) -> nn.Module:
+    """Return the user's module. As in skorch, options build a new one from its class."""
+    module, options = unpack(backbone)
+    factory = module if isinstance(module, type) else type(module)
+    return factory(**options) if options or module is factory else module
+
+
 def choose_backbone(
     backbone: Any, pretrained: Any, shape: tuple[int, ...], continuous: list[int]
 ) -> tuple[Blueprint, bool | str | os.PathLike, nn.Module | None]:
@@ -89,14 +96,14 @@ def choose_backbone(
     pretrained = pretrained or False
     module = None
     if is_users_module(backbone):
-        factory = name if isinstance(name, type) else type(name)
-        module = factory(**options) if options or name is factory else name
-        name, options = "module", {}
+        name, options, module = "module", {}, instantiate(backbone)
     elif name == "auto" and len(shape) == 1:
         name = "mlp"
     elif name == "auto":
         photograph = shape[0] == 3 and min(shape[1:]) >= _PHOTO_SIDE
         name = PHOTO_BACKBONE if (photograph if automatic else pretrained) else "cnn"
+        if name == PHOTO_BACKBONE:
+            options = {**_photo_options(shape), **options}
 
     has_weights = name not in ("module", "mlp", "linear", *_FROM_SCRATCH)
     pretrained = has_weights if automatic else pretrained
@@ -107,6 +114,16 @@ def choose_backbone(
     if name == "mlp" and len(continuous) <= _MOST_PERIODIC:
         options.setdefault("continuous", continuous)
     return Blueprint(name, shape, 1, options), pretrained, module
+
+
+def _photo_options(shape: tuple[int, ...]) -> dict[str, int]:
+    """Leave the early, general filters alone; and for small images, drop the last stage.
+
+    It would see only 3 x 3 cells, and costs a third of the time. Keeping where features are, on a
+    coarse grid, does better.
+    """
+    small = min(shape[1:]) <= _PRETRAINED_SIDE
+    return {"frozen_levels": 2, **({"n_levels": 4, "grid": 3} if small else {})}
 
 
 @torch.no_grad()

@@ -29,6 +29,12 @@ class NamedBackbone(nn.Module):
     size : int, default=None
         The shorter side that images are resized to. By default they keep their size, unless
         the architecture has a fixed one.
+    n_levels : int, default=None
+        For timm networks: stop after this many of the levels that each halve the image.
+    grid : int, default=1
+        With ``n_levels``, features are averaged within ``grid`` x ``grid`` cells.
+    frozen_levels : int, default=0
+        For timm networks: how many of the first levels never train.
     **options
         Passed to the architecture's constructor.
     """
@@ -42,6 +48,9 @@ class NamedBackbone(nn.Module):
         shape: tuple[int, ...],
         pretrained: bool | str | os.PathLike = True,
         size: int | None = None,
+        n_levels: int | None = None,
+        grid: int = 1,
+        frozen_levels: int = 0,
         **options: Any,
     ) -> None:
         super().__init__()
@@ -50,7 +59,12 @@ class NamedBackbone(nn.Module):
                 f"backbone={name!r} needs grey or RGB images, but a row of X has shape {shape}. "
                 'Use input_shape for flat images, or backbone="mlp" or "cnn".'
             )
+        if n_levels is not None:
+            options = {**options, "features_only": True, "out_indices": (n_levels - 1,)}
         self.network, config = _create(name, pretrained, options)
+        self.grid = grid if n_levels is not None else None
+        if frozen_levels:
+            _freeze(self.network, frozen_levels)
         for key in ("mean", "std"):
             self.register_buffer(key, torch.tensor(config[key]).view(-1, 1, 1))
         ratio = (size or min(shape[1:])) / min(shape[1:])
@@ -62,7 +76,19 @@ class NamedBackbone(nn.Module):
         x = ((x - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         if x.shape[2:] != self.size:
             x = F.interpolate(x, self.size, mode="bilinear", antialias=x.shape[2] > self.size[0])
-        return self.network(x)
+        if self.grid is None:
+            return self.network(x)
+        return F.adaptive_avg_pool2d(self.network(x)[0], self.grid)
+
+
+def _freeze(network: Any, n_levels: int) -> None:
+    last = network.get_submodule(network.feature_info[n_levels - 1]["module"])
+    *_, final = last.modules()
+    for layer in network.modules():
+        for parameter in layer.parameters(recurse=False):
+            parameter.requires_grad_(False)
+        if layer is final:
+            break
 
 
 def _create(name: str, pretrained: Any, options: dict[str, Any]) -> tuple[nn.Module, Any]:

@@ -1,0 +1,1 @@
+"""The four estimators, and the parts that they share."""

@@ -1,0 +1,122 @@
+"""What "auto" means for each kind of network. One recipe serves every data set of its kind."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from torch import nn
+
+from skimbal._training import Rows
+
+# A table is small when its rows times its outputs are fewer than this.
+_SMALL = 15_000
+
+
+@dataclass(kw_only=True)
+class Recipe:
+    """Automatic settings, any of which the estimator's parameters override."""
+
+    batch_size: int
+    lr: float
+    weight_decay: float
+    n_epochs: int
+    #: The fewest steps in an epoch; if ``exact_steps``, also the most.
+    epoch_steps: int
+    exact_steps: bool = False
+    augment: str | None = None
+    n_members: int = 1
+    averaging: float = 0.0
+    patience: int | None = None
+
+
+def mlp_width(n_rows: int, n_outputs: int) -> int:
+    """Return the width of the hidden layers: small tables are learned best by narrow ones."""
+    size = n_rows * n_outputs
+    return 64 if size < _SMALL else 128 if size < 200_000 or n_outputs == 1 else 256
+
+
+def table_recipe(n_rows: int, n_outputs: int, backbone: str) -> Recipe:
+    """Several short, noisy, averaged runs that each leave out a fold."""
+    steps = np.clip(300 * math.sqrt(n_rows * n_outputs / 3000), 300, 4000)
+    n_epochs = 10 if steps < 1000 else 20
+    small = n_rows * n_outputs < _SMALL
+    packed = backbone in ("mlp", "linear")
+    return Recipe(
+        batch_size=int(np.clip(2 ** math.ceil(math.log2(n_rows)), 32, 128 if small else 256)),
+        lr=0.01 if packed else 0.003,
+        weight_decay=0.01,
+        n_epochs=n_epochs,
+        epoch_steps=round(steps / n_epochs),
+        exact_steps=True,
+        augment="swap" if backbone == "mlp" else None,
+        n_members=(8 if small else 4) if packed else 1,
+        averaging=0.97,
+        patience=n_epochs // 3,
+    )
+
+
+def head_recipe(n_rows: int, solved: bool) -> Recipe:
+    """Train an attribute head on fixed features; one that starts solved needs only a polish."""
+    return Recipe(
+        batch_size=int(np.clip(n_rows, 32, 256)),
+        lr=5e-4 if solved else 1e-3,
+        weight_decay=0.0,
+        n_epochs=3 if solved else 10,
+        epoch_steps=10 if solved else 100,
+        exact_steps=True,
+    )
+
+
+def image_recipe(rows: Rows, pretrained: nn.Module | None) -> Recipe:
+    """Enough passes to converge, with augmentation that keeps rare rows from being memorised.
+
+    ``pretrained`` is the backbone, if it comes with weights.
+    """
+    if pretrained is not None:
+        return Recipe(
+            batch_size=32,
+            lr=_fine_tuning_rate(pretrained),
+            weight_decay=0.05,
+            n_epochs=int(np.clip(round(64_000 / len(rows)), 3, 8)),
+            epoch_steps=8,
+            augment="shift+flip" if _mirror_keeps_classes(rows) else "shift",
+        )
+    return Recipe(
+        batch_size=64,
+        lr=4e-3,
+        weight_decay=0.1,
+        n_epochs=int(np.clip(round(200_000 / len(rows)), 8, 30)),
+        epoch_steps=6,
+        augment="shift+cutout",
+    )
+
+
+def _fine_tuning_rate(backbone: nn.Module) -> float:
+    """Return a step in proportion to the weights, whose size differs tenfold between releases."""
+    sizes = [float(p.detach().square().mean().sqrt()) for p in backbone.parameters() if p.ndim > 1]
+    normalised = any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules())
+    return float(np.median(sizes or [0.1])) * (0.03 if normalised else 0.002)
+
+
+def _mirror_keeps_classes(rows: Rows) -> bool:
+    """Say whether no class, like a left arrow, looks like the opposite of its mirror image.
+
+    That shows in what sets a class's mean image apart: it would be mostly antisymmetric.
+    """
+    rows = rows[np.arange(min(len(rows), 2000))]  # rows are in the order of their hashes
+    step = max(1, min(rows.source.shape[1:]) // 16)
+    halves = []
+    for chunk in rows.source.chunks(rows.index):
+        images = rows.reader.prepare(chunk)
+        pair = [side[:, :, ::step, ::step].flatten(1) for side in (images, images.flip(3))]
+        halves.append(np.stack([(pair[0] + s * pair[1]).numpy(force=True) for s in (1, -1)]))
+    parts = np.concatenate(halves, axis=1)  # symmetric and antisymmetric, (2, rows, pixels)
+    parts -= parts.mean(axis=1, keepdims=True)
+    for column in rows.codes.T:
+        for label in np.flatnonzero(np.bincount(column + 1)[1:] > 1):
+            own = parts[:, column == label]
+            noise = own.var(axis=1, ddof=1).sum(axis=1) / own.shape[1]
+            even, odd = np.square(own.mean(axis=1)).sum(axis=1) - noise
+            if odd > max(even, 3 * noise[1]):
+                return False
+    return True

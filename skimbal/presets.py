@@ -1,0 +1,140 @@
+"""The papers' own recipes, as configured estimators.
+
+Each is the bare method: one member, no rows held out, no calibration and no shift of the prior.
+Any parameter can be overridden, nested ones too. Length, batch size and learning rate stay
+automatic, because the papers' values suit only their own data; ``DCL_PAPER`` and ``ABN_PAPER``
+hold those, as in ``dcl(**DCL_PAPER)``.
+
+Examples
+--------
+>>> model = dcl(max_epochs=30, loss_scheduler__p=0.5)
+>>> model.loss_scheduler
+Composite(p=0.5)
+"""
+
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+
+from skimbal.estimators._abn import ABNZeroShotClassifier
+from skimbal.estimators._dcl import DCLClassifier
+from skimbal.estimators._svc import CostSensitiveSVC
+from skimbal.estimators._triplet import TripletFeatureExtractor
+from skimbal.losses import ClassBalanced
+
+__all__ = [
+    "ABN_PAPER",
+    "DCL_PAPER",
+    "abn",
+    "cost_sensitive",
+    "crl",
+    "cross_entropy",
+    "dcl",
+    "over_sampling",
+    "selective_learning",
+    "triplet_cssvm",
+    "under_sampling",
+]
+
+#: The settings with which Wang et al. trained on all of CelebA.
+DCL_PAPER = {
+    "backbone": "deepid2",
+    "max_epochs": 300,
+    "batch_size": 512,
+    "optimizer": "sgd",
+    "lr": 0.003,
+    "weight_decay": 5e-4,
+    "augment": "flip",
+}
+#: The network with which Wu and Wang trained on images.
+ABN_PAPER = {"backbone": "resnet50", "backbone__size": 224}
+
+
+def _configured(estimator: Any, recipe: dict[str, Any], overrides: dict[str, Any]) -> Any:
+    return estimator.set_params(**{**recipe, **overrides})
+
+
+def cross_entropy(**overrides: Any) -> DCLClassifier:
+    """Plain training. Add ``prior="balanced"`` to put the threshold at the class prior."""
+    recipe = {
+        "sampling_scheduler": None,
+        "loss": "cross_entropy",
+        "n_members": 1,
+        "calibration": False,
+        "augment": None,
+        # A cost matrix needs the real frequencies, which "auto" gives it.
+        "prior": None if overrides.get("cost_matrix") is None else "auto",
+    }
+    return _configured(DCLClassifier(), recipe, overrides)
+
+
+def dcl(**overrides: Any) -> DCLClassifier:
+    """Dynamic curriculum learning: the selective loss, and triplets with easy anchors."""
+    recipe = {"sampling": "select", "sampling_scheduler": "convex", "loss_scheduler": "composite"}
+    return cross_entropy(**{**recipe, **overrides})
+
+
+def selective_learning(**overrides: Any) -> DCLClassifier:
+    """The selective loss with a balanced target from the start (Hand et al. 2018)."""
+    return cross_entropy(**{"sampling": "select", "sampling_scheduler": 0.0, **overrides})
+
+
+def crl(**overrides: Any) -> DCLClassifier:
+    """The class rectification loss: triplets on every minority row (Dong et al. 2017)."""
+    return cross_entropy(**{"loss_scheduler": 0.1, "anchors": "all", **overrides})
+
+
+def cost_sensitive(**overrides: Any) -> DCLClassifier:
+    """Cross-entropy with each class weighted by its inverse frequency."""
+    return cross_entropy(**{"loss": ClassBalanced(beta=1.0), **overrides})
+
+
+def over_sampling(**overrides: Any) -> DCLClassifier:
+    """Epochs in which every class is repeated up to the size of the largest."""
+    return cross_entropy(**{"sampling": "over", "sampling_scheduler": 0.0, **overrides})
+
+
+def under_sampling(**overrides: Any) -> DCLClassifier:
+    """Epochs in which every class is cut, afresh, to the size of the smallest."""
+    return cross_entropy(**{"sampling": "under", "sampling_scheduler": 0.0, **overrides})
+
+
+def triplet_cssvm(**overrides: Any) -> Pipeline:
+    """Softmax training, random triplets with no margin, then the cost-sensitive SVM.
+
+    The steps are "feat" and "svm". An override without either prefix goes to "feat".
+    """
+    features = TripletFeatureExtractor(
+        n_components=512,
+        margin=0.0,
+        mining="random",
+        softmax_weight=0.0,
+        class_pull=0.0,
+        n_members=1,
+        augment=None,
+    )
+    pipeline = Pipeline([("feat", features), ("svm", CostSensitiveSVC())])
+    own = {*pipeline.get_params(deep=False), "feat", "svm"} - {"verbose"}
+    return pipeline.set_params(
+        **{k if k.partition("__")[0] in own else f"feat__{k}": v for k, v in overrides.items()}
+    )
+
+
+def abn(**overrides: Any) -> ABNZeroShotClassifier:
+    """The attribute balancing network: three epochs of Adam on the head, then SGD on all."""
+    recipe = {
+        "solver": "gradient",
+        "softmax": "all",
+        "centre_attributes": False,
+        "attribute_balance": 0.1,
+        "gamma": 1.4,
+        "n_rehearsals": "auto" if overrides.get("gamma") == "auto" else 0,
+        "freeze_epochs": 3,
+        "optimizer": "sgd",
+        "lr": 0.001,
+        "lr_scheduler": "linear",
+        "batch_size": 32,
+        "weight_decay": 0.005,
+        "augment": None,
+    }
+    return _configured(ABNZeroShotClassifier(), recipe, overrides)

@@ -1,0 +1,20 @@
+"""Pictures, in scikit-learn's Display convention. They need the extra ``skimbal[plot]``.
+
+Each has ``from_estimator(..., ax=None)``, which computes, draws and returns the display. Its
+``ax_`` and ``figure_`` are matplotlib's, and ``plot(ax)`` draws it again.
+"""
+
+from skimbal.plots._costs import CostCurveDisplay
+from skimbal.plots._curriculum import CurriculumDisplay
+from skimbal.plots._embedding import EmbeddingDisplay
+from skimbal.plots._gain import GainDisplay
+from skimbal.plots._zero_shot import AttributeDisplay, SeenUnseenDisplay
+
+__all__ = [
+    "AttributeDisplay",
+    "CostCurveDisplay",
+    "CurriculumDisplay",
+    "EmbeddingDisplay",
+    "GainDisplay",
+    "SeenUnseenDisplay",
+]

@@ -1,0 +1,87 @@
+"""What a model gains over a baseline, against how rare each class is."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skimbal.metrics._balanced import tallies
+from skimbal.plots._display import Display, plain
+
+_MOST_NAMED = 8
+
+
+@dataclass
+class GainDisplay(Display):
+    """The gain in each class's recall, or each attribute's balanced accuracy, by imbalance.
+
+    Parameters
+    ----------
+    imbalance, gain : ndarray of shape (n_points,)
+        How many times larger the largest class is; and the gain, in points.
+    names : sequence
+        The classes or attributes. Those that gain or lose most are labelled.
+    measure : str
+        What was gained.
+    """
+
+    imbalance: NDArray
+    gain: NDArray
+    names: Any
+    measure: str = "recall"
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        *,
+        baseline: Any,
+        y_train: Any = None,
+        attribute_names: Any = None,
+        ax: Any = None,
+    ) -> Self:
+        """Compare two fitted classifiers on ``X``. Imbalance is by ``y_train``, or else ``y``."""
+        ours, theirs = (list(tallies(y, model.predict(X))) for model in (estimator, baseline))
+        sizes = ours if y_train is None else list(tallies(y_train, y_train))
+        gains = [100 * (a[3] - b[3]) / a[1] for a, b in zip(ours, theirs, strict=True)]
+        if len(ours) == 1:
+            size = dict(zip(*sizes[0][:2], strict=True))
+            imbalance = [max(size.values()) / size.get(label, 1) for label in ours[0][0]]
+            return cls(np.array(imbalance), gains[0], ours[0][0]).plot(ax)
+        if attribute_names is None:
+            attribute_names = getattr(y, "columns", range(len(ours)))
+        kept = [j for j, gain in enumerate(gains) if len(gain)]
+        return cls(
+            np.array([sizes[j][1].max() / sizes[j][1].min() for j in kept]),
+            np.array([gains[j].mean() for j in kept]),
+            np.asarray(attribute_names)[kept],
+            "balanced accuracy",
+        ).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        ax.axhline(0, color="grey", linewidth=0.8)
+        ax.scatter(self.imbalance, self.gain, c=np.where(self.gain < 0, "C3", "C0"), s=20)
+        ax.set(xscale="log", xlabel="imbalance", ylabel=f"gain in {self.measure} (points)")
+        ax.xaxis.set_major_formatter("{x:g}:1")
+        ax.xaxis.set_minor_formatter("{x:g}:1" if self.imbalance.max() < 10 else "")
+        ax.margins(0.08)
+        across, up = ((v - v.min()) / (np.ptp(v) or 1) for v in (np.log(self.imbalance), self.gain))
+        named: list[int] = []
+        for i in np.argsort(-np.abs(self.gain)):
+            clear = all(
+                abs(up[i] - up[j]) > 0.05 or abs(across[i] - across[j]) > 0.8 for j in named
+            )
+            if clear and len(named) < _MOST_NAMED:
+                named.append(i)
+                side = -1 if across[i] > 0.5 else 1
+                ax.annotate(
+                    plain(self.names[i]),
+                    (self.imbalance[i], self.gain[i]),
+                    xytext=(5 * side, 3),
+                    textcoords="offset points",
+                    ha="left" if side > 0 else "right",
+                    fontsize="small",
+                )

@@ -8,7 +8,7 @@ from torch import Tensor
 # Standard deviations of the prior belief that the logits are calibrated already: for the scale,
 # for a bias in proportion to the log of a class's size, and for each class's own bias.
 _SCALE_DOUBT, _RARITY_DOUBT, _CLASS_DOUBT = 1.0, 0.3, 0.4
-_SMALLEST_SCALE = 0.05
+_SMALLEST_SCALE = 1e-3
 
 
 class Calibration(NamedTuple):

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from skorch.dataset import Dataset
 from torch import Tensor
 
 from skimbal._inputs import Reader, Source
 
 
 @dataclass
-class Rows:
+class Rows(Dataset):
     """Some rows of a source, with what training knows of each. This is skorch's dataset."""
 
     #: None if the source's rows are ready for the network.

@@ -53,6 +53,7 @@ class TrainingLoop:
                 self._run_epoch()
                 self.epoch += 1
                 self._save()
+                self.bar.update(self.epoch - self.bar.n)
         if self.best.weights is not None:
             self.network.load_state_dict(self.best.weights)
         self._notify("on_train_end", X=course.train, y=course.train.y)

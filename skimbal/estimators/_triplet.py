@@ -22,6 +22,9 @@ from skimbal.losses import BalancedSoftmax, CrossEntropy
 
 # Members share the output's columns, and each needs at least this many.
 _NARROWEST_MEMBER = 4
+# A factor on the logits behind the pull. It empties the space between classes, so that a later
+# step has no reason to draw its border anywhere else.
+_SHARPNESS = 8.0
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -48,7 +51,7 @@ class TripletFeatureExtractor(
         of them if ``softmax_weight`` is 0.
     softmax_weight : float, default=1.0
         The weight of the softmax loss beside the triplets. 0 is the paper's method.
-    class_pull : float, default=0.8
+    class_pull : float, default=0.95
         The share of the output that comes from the classes' centres. 0 gives the bare embedding,
         and holds out no rows.
     n_members : int, default="auto"
@@ -77,7 +80,7 @@ class TripletFeatureExtractor(
     mining: str = "semi-hard"
     pretrain_epochs: int | str = "auto"
     softmax_weight: float = 1.0
-    class_pull: float = 0.8
+    class_pull: float = 0.95
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **SupervisedEstimator._parameter_constraints,
@@ -142,7 +145,7 @@ class TripletFeatureExtractor(
             if not self._pull:
                 return unit
             balanced = self._balanced(logits.mean(1).numpy(force=True))[:, 0]
-            centre = torch.from_numpy(balanced).softmax(1) @ torch.tensor(self.centres_)
+            centre = torch.from_numpy(_SHARPNESS * balanced).softmax(1) @ torch.tensor(self.centres_)
             return _unit(unit.lerp(centre, self._pull))
 
         return self._as_features(self._forward(X, features))

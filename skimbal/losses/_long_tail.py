@@ -85,6 +85,9 @@ class Focal(CrossEntropy):
     def reweigh(self, losses: Tensor, target: Tensor, counts: Tensor) -> Tensor:
         return (-torch.expm1(-losses)).clamp_min(1e-12) ** self.gamma * losses
 
+    def implied_prior(self, counts: Tensor) -> Tensor:
+        return counts ** (1 / (1 + self.gamma))  # its logits come out flatter by about that much
+
 
 @dataclass(repr=False, eq=False)
 class LDAM(CrossEntropy):

@@ -50,8 +50,8 @@ def savings(
 
     Examples
     --------
-    >>> savings([0, 0, 0, 0, 1], [0, 0, 0, 1, 1], cost=[[0, 1], [9, 0]])
-    0.75
+    >>> savings([0, 0, 1, 1], [0, 1, 1, 1], cost=[[0, 1], [9, 0]])
+    0.5
     """
     labels = cost_labels(cost, classes, y_true, y_pred)
     ours, *constant = (

@@ -1,0 +1,188 @@
+"""ABNZeroShotClassifier."""
+
+import copy
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import described, pictures
+from sklearn.ensemble import VotingClassifier
+from sklearn.model_selection import GridSearchCV, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from torch import nn
+
+from skimbal import ABNZeroShotClassifier, metrics, presets
+from skimbal._solvers._zero_shot import discriminant, ridge_map
+from skimbal.model_selection import ZeroShotSplit
+
+X_ALL, Y_ALL, TABLE = described(noise=1.5)
+X_TEST, Y_TEST, _ = described(noise=1.5, seed=5)
+NAMES = np.array([f"class {i:02}" for i in range(20)])
+FRAME = pd.DataFrame(TABLE, index=NAMES, columns=list("abcdef"))
+X, Y, UNSEEN = X_ALL[Y_ALL >= 4], NAMES[Y_ALL[Y_ALL >= 4]], Y_TEST < 4
+
+
+def fit(table=FRAME, y=Y, **params):
+    return ABNZeroShotClassifier(class_attributes=table, random_state=0, **params).fit(X, y)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return fit()
+
+
+def test_it_names_unseen_classes_with_a_good_gamma(fitted):
+    y = NAMES[Y_TEST]
+    assert_array_equal(fitted.unseen_classes_, NAMES[:4])
+    assert metrics.unseen_accuracy_scorer(fitted, X_TEST, y) > 0.85
+    others = [copy.copy(fitted).set_params(gamma=g).score(X_TEST, y) for g in np.geomspace(0.1, 100, 30)]
+    assert fitted.score(X_TEST, y) == metrics.harmonic_mean_scorer(fitted, X_TEST, y) > max(others) - 0.03
+
+
+@pytest.mark.parametrize("candidates", ["all", "seen", "unseen", list(NAMES[[1, 9]])])
+def test_probabilities_agree_with_predict(fitted, candidates):
+    model = copy.copy(fitted).set_params(candidates=candidates)
+    allowed = {"all": NAMES, "seen": NAMES[4:], "unseen": NAMES[:4]}.get(str(candidates), candidates)
+    proba, predicted = model.predict_proba(X_TEST), model.predict(X_TEST)
+    assert set(predicted) == set(allowed)
+    assert_allclose(proba[:, np.isin(NAMES, allowed)].sum(1), 1)
+    assert_array_equal(NAMES[proba.argmax(1)], predicted)
+    assert_array_equal(NAMES[model.decision_function(X_TEST).argmax(1)], predicted)
+
+
+def test_gamma_is_the_papers_ratio_rule(fitted):
+    proba = copy.copy(fitted).set_params(gamma=1).predict_proba(X_TEST)
+    seen_wins = proba[:, 4:].max(1) > 7 * proba[:, :4].max(1)
+    expected = np.where(seen_wins, 4 + proba[:, 4:].argmax(1), proba[:, :4].argmax(1))
+    assert_array_equal(copy.copy(fitted).set_params(gamma=7).predict(X_TEST), NAMES[expected])
+
+
+def test_tables_are_aligned_by_label_in_any_form_and_units(fitted):
+    expected = fitted.predict_proba(X_TEST)
+    as_polars = pl.DataFrame({"class": NAMES, **FRAME.to_dict("list")})
+    for table in (FRAME[::-1], FRAME.T.to_dict(), FRAME.T.to_dict("list"), as_polars, FRAME * 100 + 7):
+        assert_allclose(fit(table).predict_proba(X_TEST), expected, atol=1e-4)
+    assert_allclose(fit(TABLE, Y_ALL[Y_ALL >= 4]).predict_proba(X_TEST), expected, atol=1e-4)
+    mixed = fit(FRAME.assign(a=FRAME.a * 1000))
+    assert metrics.unseen_accuracy_scorer(mixed, X_TEST, NAMES[Y_TEST]) > 0.8
+
+
+def test_with_classes_equals_knowing_them_from_the_start(fitted):
+    model = fit(FRAME[4:])
+    grown = model.with_classes(FRAME[:6][list("fedcba")])
+    assert len(model.classes_) == 16
+    assert_allclose(grown.predict_proba(X_TEST), fitted.predict_proba(X_TEST), atol=1e-9)
+    assert_array_equal(copy.deepcopy(grown).fit(X, Y).classes_, NAMES)
+    with pytest.raises(ValueError, match="'class 04' is known already"):
+        model.with_classes(FRAME[4:5] + 1)
+
+
+def test_attributes_are_named_and_explain_the_logit(fitted):
+    scores = copy.deepcopy(fitted).set_output(transform="pandas").transform(X_TEST)
+    assert list(scores) == list("abcdef")
+    assert all(np.corrcoef(scores[name], FRAME[name].to_numpy()[Y_TEST])[0, 1] > 0.4 for name in scores)
+    plain = copy.copy(fitted).set_params(gamma=1)
+    assert_allclose(plain.explain(X_TEST).sum(1), plain.decision_function(X_TEST).max(1))
+    assert_allclose(plain.explain(X_TEST, NAMES[2]).sum(1), plain.decision_function(X_TEST)[:, 2])
+
+
+def test_bad_tables_are_named():
+    twin = FRAME.copy()
+    twin.iloc[0] = twin.iloc[9]
+    gap = FRAME.astype(float)
+    gap.loc["class 03", "c"] = np.nan
+    for match, table in {
+        r"no row for the labels \['class 07'\]": FRAME.drop("class 07"),
+        "class 'class 03', attribute 'c'": gap,
+        "'class 00' and 'class 09' have the same": twin,
+        "more than once": FRAME.iloc[[0, *range(20)]],
+        "same count of numbers": {"a": [1], "b": [1, 2]},
+    }.items():
+        with pytest.raises(ValueError, match=match):
+            fit(table)
+    with pytest.raises(ValueError, match=r"candidates \['yeti'\]"):
+        fit(candidates=["yeti"]).predict(X)
+
+
+def test_tools_that_renumber_y_are_refused():
+    model, y = ABNZeroShotClassifier(class_attributes=TABLE), Y_ALL[Y_ALL >= 4]
+    with pytest.raises(ValueError, match="VotingClassifier renumbers y"):
+        VotingClassifier([("abn", model)]).fit(X, y)
+    with pytest.raises(ValueError, match=r"cross_val_predict.* renumbers y"):
+        cross_val_predict(model, X, y, method="predict_proba")
+
+
+def test_a_search_holds_out_classes_and_ignores_the_final_test_classes():
+    pipeline = make_pipeline(StandardScaler(), ABNZeroShotClassifier(class_attributes=FRAME, random_state=0))
+    scoring = {
+        name: getattr(metrics, f"{name}_scorer")
+        for name in ("unseen_accuracy", "seen_accuracy", "harmonic_mean", "seen_unseen_area")
+    }
+    grid = {"abnzeroshotclassifier__gamma": [1e-9, "auto"]}
+    search = GridSearchCV(pipeline, grid, cv=ZeroShotSplit(4), scoring=scoring, refit="harmonic_mean")
+    results = search.fit(X, Y).cv_results_
+    assert search.best_index_ == 1 and search.best_score_ > 0.5
+    assert np.ptp(results["mean_test_seen_unseen_area"]) < 1e-9
+    assert metrics.unseen_accuracy_scorer(search, X_TEST, NAMES[Y_TEST]) > 0.8
+
+
+def test_the_hidden_layer_is_chosen_by_held_out_classes(fitted):
+    """Here an attribute makes a column vary, in either direction."""
+    noise = np.random.default_rng(0).normal(size=(len(Y_ALL), 6))
+    model = ABNZeroShotClassifier(class_attributes=TABLE, random_state=0)
+    rows = np.sign(noise) * 3 * TABLE[Y_ALL] + noise / 2
+    model.fit(rows[Y_ALL >= 4], Y_ALL[Y_ALL >= 4])
+    assert model.hidden_ == "magnitude" != fitted.hidden_
+    assert metrics.unseen_accuracy_scorer(model, rows, Y_ALL) > 0.9
+
+
+def test_the_papers_recipe_learns_and_its_penalty_shrinks_the_map():
+    def paper(balance):
+        model = presets.abn(class_attributes=FRAME, attribute_balance=balance, random_state=0)
+        return model.set_params(max_epochs=30, lr=0.05).fit(X, Y)
+
+    free, held = paper(0), paper(10)
+    assert metrics.unseen_accuracy_scorer(free, X_TEST, NAMES[Y_TEST]) > 0.6
+    assert held.history_[-1, "balance_penalty"] < free.history_[-1, "balance_penalty"] / 2
+    assert len(free.history_) == 30 and isinstance(free.net_.optimizer_, torch.optim.SGD)
+
+
+def test_a_frozen_backbone_sees_each_image_once():
+    rows = []
+
+    class Counting(nn.Conv2d):
+        def forward(self, x):
+            rows.append(len(x))
+            return super().forward(x)
+
+    images, y = pictures((10, 10, 10, 10))
+    model = ABNZeroShotClassifier(class_attributes=np.tri(5), backbone=Counting(3, 2, 3), random_state=0)
+    model.set_params(freeze_epochs=5, max_epochs=5).fit(images, y)
+    assert sum(rows) == 2 + 40  # two blank rows find the width
+
+
+@pytest.mark.parametrize("make", [ABNZeroShotClassifier, presets.abn])
+def test_images_train_end_to_end(make):
+    images, y = pictures((20, 20, 20, 20))
+    model = make(class_attributes=np.tri(5), candidates="seen", random_state=0)
+    model.set_params(max_epochs=12, batch_size=16, lr=0.01).fit(images, y)
+    assert model.score(*pictures((9, 9, 9, 9), seed=1)) > 0.9
+
+
+def test_closed_forms_match_their_definitions():
+    x, codes = torch.tensor(X_ALL), torch.tensor(Y_ALL)
+    mean, projection, centres = discriminant(x.split(70), codes, torch.ones(len(x)).double())
+    means = torch.stack([x[codes == c].mean(0) for c in range(20)])
+    within = torch.stack([x[codes == c].T.cov(correction=0) for c in range(20)]).mean(0)
+    shrunk = within + 0.15 * within.trace() / 16 * torch.eye(16)
+    slow = (x - means.mean(0)) @ shrunk.inverse() @ (means - means.mean(0)).T
+    assert_allclose((x - mean) @ projection @ centres.T, slow, atol=0.1)
+    for n_classes in (4, 20):
+        table, targets = torch.tensor(TABLE[:n_classes]).double(), centres[:n_classes]
+        weight = ridge_map(targets, table, 0.4).requires_grad_()
+        ((table @ weight.T - targets).square().sum() + 0.4 * weight.square().sum()).backward()
+        assert weight.grad.abs().max() < 1e-5

@@ -1,0 +1,192 @@
+"""DCLClassifier: curricula, several attributes, probabilities and decisions."""
+
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import blobs, quick
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+from sklearn.metrics import confusion_matrix, log_loss, recall_score
+from sklearn.model_selection import cross_val_score
+from skorch.callbacks import EarlyStopping
+
+from skimbal import DCLClassifier, presets
+from skimbal._solvers._calibration import _prior_precision, calibrate
+
+RARE, RARE_TEST = (blobs((n * 49, n), apart=1.5, seed=seed) for n, seed in ((100, 0), (400, 1)))
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return DCLClassifier(random_state=0).fit(*RARE)
+
+
+def changed(model, **params):
+    return copy.copy(model).set_params(**params)
+
+
+def test_the_default_is_near_the_best_possible(fitted):
+    assert fitted.score(*RARE_TEST) > 0.83  # the Bayes rule gets 0.856
+
+
+def test_empirical_probabilities_are_calibrated(fitted):
+    X, y = RARE_TEST
+    proba = changed(fitted, prior="empirical").predict_proba(X)
+    assert proba[:, 1].mean() == pytest.approx(0.02, abs=0.005)
+    assert log_loss(y, proba) < log_loss(y, fitted.predict_proba(X)) / 3
+
+
+def test_priors_and_class_weights_follow_bayes_rule(fitted):
+    X = RARE_TEST[0][:50]
+    odds = fitted.decision_function(X)
+    for shift, params in [
+        (-np.log(49), {"prior": "empirical"}),
+        (np.log(3), {"prior": [0.25, 0.75]}),
+        (np.log(3), {"prior": {1: 3, 0: 1}}),
+        (np.log(5), {"class_weight": {1: 5}}),
+        (0, {"prior": "empirical", "class_weight": {1: 49}}),
+        (0, {"class_weight": "balanced"}),
+    ]:
+        assert_allclose(changed(fitted, **params).decision_function(X), odds + shift, atol=1e-9)
+
+
+def test_costs_decide_and_rarity_is_paid_for_once(fitted):
+    X = RARE_TEST[0]
+    assert_array_equal(changed(fitted, cost_matrix=[[0, 1], [49, 0]]).predict(X), fitted.predict(X))
+    plain = changed(fitted, cost_matrix=1 - np.eye(2), prior="balanced")
+    assert_array_equal(plain.predict(X), fitted.predict(X))
+
+
+def test_raising_a_cost_lowers_that_confusion():
+    X, y = blobs((200, 100, 50), apart=1)
+    y = np.array(["b", "c", "a"])[y]
+    model = quick(max_epochs=10).fit(X, y)
+    cost = pd.DataFrame(1 - np.eye(3), index=list("cab"), columns=list("cab"))
+    before = confusion_matrix(y, changed(model, cost_matrix=cost).predict(X))
+    cost.loc["a", "b"] = 20
+    assert confusion_matrix(y, changed(model, cost_matrix=cost).predict(X))[0, 1] < before[0, 1]
+    assert_array_equal(model.predict(X), model.classes_[model.predict_proba(X).argmax(1)])
+
+
+@pytest.mark.parametrize(
+    "match, params",
+    {
+        "must have shape": {"cost_matrix": np.ones((3, 3))},
+        "NaN": {"cost_matrix": [[0, np.nan], [1, 0]]},
+        r"each of \[1\]": {"cost_matrix": pd.DataFrame(np.eye(2), [0, 2], [0, 2])},
+        "not negative": {"prior": [-1, 2]},
+        "has the classes": {"class_weight": {"1": 5}},
+        "must be one of": {"sampling_scheduler": "convax"},
+        "must not be negative": {"loss_scheduler": lambda t: -1},
+        "X_val": {"validation_fraction": 0, "callbacks": [EarlyStopping()]},
+    }.items(),
+)
+def test_bad_settings_are_named(match, params):
+    with pytest.raises(ValueError, match=match):
+        quick(**params).fit(*blobs())
+
+
+@pytest.mark.parametrize("loss", ["cross_entropy", "balanced_softmax", "focal", "class_balanced"])
+@pytest.mark.parametrize("sampling", ["draw", "select"])
+def test_rarity_is_corrected_exactly_once(loss, sampling):
+    """With no calibration to hide a mistake, two mirror-image classes get equal recall."""
+    model = quick(backbone="linear", loss=loss, sampling=sampling, calibration=False, n_members=1)
+    model.set_params(sampling_scheduler=0.5, max_epochs=15, lr=0.05).fit(*RARE)
+    recalls = recall_score(RARE_TEST[1], model.predict(RARE_TEST[0]), average=None)
+    assert np.ptp(recalls) < 0.1
+
+
+def test_ldam_learns():
+    assert DCLClassifier(loss="ldam", random_state=0).fit(*RARE).score(*RARE_TEST) > 0.8
+
+
+@pytest.mark.parametrize(
+    "name, rebalances, n_rows",
+    [
+        ("cross_entropy", False, 5000),
+        ("crl", False, 5000),
+        ("dcl", True, 5000),
+        ("selective_learning", True, 5000),
+        ("cost_sensitive", True, 5000),
+        ("over_sampling", True, 9800),
+        ("under_sampling", True, 200),
+    ],
+)
+def test_presets_are_the_bare_methods(name, rebalances, n_rows):
+    model = getattr(presets, name)(backbone="linear", max_epochs=12, batch_size=100, lr=0.1)
+    model.set_params(random_state=0).fit(*RARE)
+    assert (recall_score(RARE_TEST[1], model.predict(RARE_TEST[0])) > 0.55) == rebalances
+    assert model.history_[-1, "train_batch_count"] == n_rows / 100
+    assert "valid_loss" not in model.history_[-1]
+    assert (model.history_[-1, "triplet_loss"] > 0) == (name in ("crl", "dcl"))
+
+
+def test_history_records_both_curricula_and_both_losses():
+    model = presets.dcl(max_epochs=3, sampling_scheduler=lambda t: 1 - t**2, loss_scheduler=0.5)
+    history = model.fit(*blobs()).history_
+    assert history[:, "sampling_curriculum"] == [1, 0.75, 0]
+    assert history[:, "loss_curriculum"] == [0.5] * 3
+    for row in history:
+        assert row["train_loss"] == pytest.approx(row["classification_loss"] + row["triplet_loss"] / 2)
+
+
+@pytest.mark.parametrize("make", [DCLClassifier, presets.dcl, presets.over_sampling])
+def test_attributes_of_any_size_with_gaps(make):
+    X = np.random.default_rng(0).normal(size=(400, 4))
+    truth = np.c_[np.where(X[:, 0] > 1, 1, -1), np.digitize(X[:, 1], [-0.5, 0.5]) * 5, -np.ones(400)]
+    y = np.where(np.random.default_rng(1).random(truth.shape) < 0.2, np.nan, truth)
+    model = make(random_state=0).fit(X, y)
+    assert [c.tolist() for c in model.classes_] == [[-1, 1], [0, 5, 10], [-1, 1]]
+    assert [p.shape[1] for p in model.predict_proba(X)] == [2, 3, 2]
+    assert (model.predict(X)[:, 2] == -1).all()
+    assert model.score(X, y) > 0.9 and model.score(X, truth) > 0.9
+
+
+def test_each_attribute_has_its_own_layer_weights_and_costs():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    y = pd.DataFrame(X > 0.5)
+    model = presets.dcl(max_epochs=10, random_state=0).fit(X, y)
+    assert model.transform(X).shape == (200, 3 * 64)
+    fair = [[0, 1], [1, 0]]
+    costly = changed(model, cost_matrix=[fair, [[0, 0], [1, 0]], fair]).predict(X)
+    assert costly[:, 1].all() and (costly[:, 0] == model.predict(X)[:, 0]).all()
+    weighted = changed(model, class_weight=[{}, {True: np.e}, {}]).decision_function(X)
+    assert_allclose(weighted - model.decision_function(X), np.tile([0, 1, 0], (200, 1)), atol=1e-9)
+    assert cross_val_score(quick(max_epochs=10), X, y, cv=2, scoring="average_precision").min() > 0.7
+
+
+def test_text_attributes():
+    X, y = blobs()
+    frame = pd.DataFrame({"kind": np.array(["ok", "bad"])[y], "count": y * 7})
+    assert quick(max_epochs=20).fit(X, frame).score(X, frame) > 0.9
+
+
+def test_classes_of_one_or_two_rows_are_learned():
+    X, y = blobs((200, 2, 1), apart=10)
+    assert_array_equal(DCLClassifier(random_state=0).fit(X, y).predict(X[-3:]), [1, 1, 2])
+
+
+@given(seed=st.integers(0, 1000), c=st.integers(2, 4), sharp=st.sampled_from([0.1, 1.0, 30.0]))
+def test_calibration_matches_a_general_optimiser(seed, c, sharp):
+    rng = np.random.default_rng(seed)
+    y = np.r_[np.arange(c), rng.integers(0, c, 40)]
+    z, w = (rng.normal(size=(len(y), c)) + 2 * np.eye(c)[y]) * sharp, rng.uniform(0.5, 2, len(y))
+    counts = torch.tensor(rng.integers(1, 500, (1, c))).double()
+    precision = _prior_precision(counts, counts > 0)[0].numpy()
+    evidence = c**2 / (1 / np.bincount(y)).sum()
+
+    def objective(theta):
+        losses = -log_softmax(theta[0] * z + theta[1:], axis=1)[np.arange(len(y)), y]
+        balanced = np.mean([np.average(losses[y == k], weights=w[y == k]) for k in range(c)])
+        away = theta - np.eye(c + 1)[0]
+        return evidence * balanced + away @ precision @ away / 2
+
+    slow = minimize(objective, np.zeros(c + 1)).x
+    scale, bias, _ = calibrate(torch.tensor(z)[:, None], torch.tensor(y)[:, None], torch.tensor(w), counts)
+    assert_allclose(np.r_[scale[0], bias[0]], np.r_[max(slow[0], 1e-3), slow[1:]], atol=5e-3)

@@ -1,0 +1,177 @@
+"""CostSensitiveSVC, against scikit-learn's libsvm."""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import blobs
+from scipy import sparse
+from sklearn.metrics import confusion_matrix
+from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
+from sklearn.model_selection import cross_val_score
+from sklearn.svm import SVC
+
+from skimbal import CostSensitiveSVC
+from skimbal._device import CPU
+from skimbal._solvers._kernels import Kernel
+from skimbal._solvers._row_cache import RowCache
+from skimbal.estimators import _svc
+
+KERNELS = ["rbf", "linear", "poly"]
+
+
+@pytest.fixture(params=["libsvm", "ours"])
+def any_exact_solver(request, monkeypatch):
+    monkeypatch.setattr(_svc, "_LIBSVM_WORK", np.inf if request.param == "libsvm" else 0)
+
+
+@pytest.fixture
+def our_solver(monkeypatch):
+    monkeypatch.setattr(_svc, "_LIBSVM_WORK", 0)
+
+
+def reference(y, **params):
+    counts = np.bincount(y)
+    return SVC(class_weight=dict(enumerate(counts.max() / counts)), break_ties=False, **params)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("sizes", [(1200, 150), (500, 200, 80, 30)])
+def test_it_matches_svc(any_exact_solver, kernel, sizes):
+    X, y = blobs(sizes, apart=1.5)
+    params = {"kernel": kernel, "coef0": 1.0, "tol": 1e-4, "decision_function_shape": "ovo"}
+    ours, theirs = CostSensitiveSVC(**params).fit(X, y), reference(y, **params).fit(X, y)
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=0.02)
+    assert_allclose(ours.intercept_, theirs.intercept_, atol=0.01)
+    assert len(np.setxor1d(ours.support_, theirs.support_)) <= 3
+    assert_array_equal(ours.support_vectors_, X[ours.support_])
+    assert ours.dual_coef_.shape == (len(sizes) - 1, ours.n_support_.sum())
+    if kernel == "linear":
+        assert_allclose(ours.coef_, theirs.coef_, atol=0.01)
+    scores = [m.set_params(decision_function_shape="ovr").decision_function(X) for m in (ours, theirs)]
+    assert np.isclose(*scores, atol=0.02).mean() > 0.99
+    best = scores[0] > 0 if len(sizes) == 2 else scores[0].argmax(1)
+    assert_array_equal(ours.predict(X), best)
+
+
+@pytest.mark.parametrize("cache_size", [0.01, 3, 200])
+def test_wide_rows_use_the_cache_and_shrink(our_solver, cache_size):
+    X, y = blobs((2000, 500), width=120, apart=2)
+    ours = CostSensitiveSVC(C=5, cache_size=cache_size).fit(X, y)
+    assert_allclose(ours.decision_function(X), reference(y, C=5).fit(X, y).decision_function(X), atol=0.01)
+
+
+def test_many_pairs_share_threads(our_solver):
+    X, y = blobs((60,) * 5)
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        ours = CostSensitiveSVC(decision_function_shape="ovo").fit(X, y)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
+    theirs = SVC(decision_function_shape="ovo").fit(X, y)
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=0.01)
+
+
+@pytest.mark.parametrize("awkward", ["offset", "far clusters", "large C", "tiny gamma"])
+def test_float32_kernels_cost_no_accuracy(our_solver, awkward):
+    X, y = blobs((700, 150), apart=1)
+    X, params = X.astype(float), {"gamma": 0.2}
+    if awkward == "offset":
+        X += 1e6
+    if awkward == "far clusters":
+        X[::2] += 3000
+    params |= {"large C": {"C": 300.0}, "tiny gamma": {"gamma": 1e-3, "C": 100.0}}.get(awkward, {})
+    ours = CostSensitiveSVC(**params).fit(X, y)
+    centred = X - X.mean(axis=0)
+    # The optimality conditions, in float64.
+    margins = (2 * y - 1) * (
+        rbf_kernel(centred, centred[ours.support_], params["gamma"]) @ ours.dual_coef_[0] + ours.intercept_
+    )
+    alpha = np.zeros(len(y))
+    alpha[ours.support_] = np.abs(ours.dual_coef_[0]) / (ours.C * ours.class_weight_[y[ours.support_]])
+    assert margins[alpha < 1 - 1e-9].min() > 1 - 3e-3 and margins[alpha > 0].max() < 1 + 3e-3
+    assert_allclose(ours.decision_function(X) * (2 * y - 1), margins, atol=5e-3)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_sparse_and_precomputed_input(any_exact_solver, kernel):
+    X, y = blobs((400, 250, 30), width=60)
+    X[X < 1.7] = 0
+    params = {"gamma": 0.1, "decision_function_shape": "ovo", "tol": 1e-4}
+    expected = reference(y, kernel=kernel, **params).fit(X, y).decision_function(X)
+    model = CostSensitiveSVC(kernel=kernel, **params).fit(sparse.csr_array(X), y)
+    assert sparse.issparse(model.support_vectors_)
+    for same in (X, sparse.csr_matrix(X)):
+        assert_allclose(model.decision_function(same), expected, atol=0.01)
+    gram = pairwise_kernels(X.astype(float), metric=kernel, filter_params=True, gamma=0.1, coef0=0)
+    model = CostSensitiveSVC(kernel="precomputed", **params)
+    assert_allclose(model.fit(gram, y).decision_function(gram), expected, atol=0.01)
+    assert cross_val_score(model, gram, y, cv=2).min() > 0.6
+
+
+def test_each_pair_has_its_own_two_costs(any_exact_solver):
+    X, y = blobs((150, 80, 40), apart=1)
+    cost = np.array([[0, 1, 2], [5, 0, 0.5], [9, 3, 0]])
+    shuffled = pd.DataFrame(cost).iloc[::-1, [1, 2, 0]]
+    model = CostSensitiveSVC(cost_matrix=shuffled, gamma=0.2, decision_function_shape="ovo").fit(X, y)
+    for found, (i, j) in zip(model.decision_function(X).T, combinations(range(3), 2), strict=True):
+        pair = np.isin(y, (i, j))
+        alone = SVC(gamma=0.2, class_weight={i: cost[i, j], j: cost[j, i]}).fit(X[pair], y[pair])
+        assert_allclose(found, -alone.decision_function(X), atol=0.01)
+
+
+def test_costs_replace_the_default_penalties():
+    X, y = blobs((150, 80, 40), apart=1)
+    cost = 1 - np.eye(3)
+    flat = CostSensitiveSVC(cost_matrix=cost).fit(X, y)
+    assert_allclose(flat.decision_function(X), CostSensitiveSVC(class_weight=None).fit(X, y).decision_function(X))
+    cost[2, 0] = 10
+    raised = CostSensitiveSVC(cost_matrix=cost).fit(X, y)
+    assert confusion_matrix(y, raised.predict(X))[2, 0] < confusion_matrix(y, flat.predict(X))[2, 0]
+    with pytest.raises(ValueError, match="must cost more"):
+        CostSensitiveSVC(cost_matrix=-cost).fit(X, y)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("sizes", [(900, 100), (500, 200, 60)])
+def test_sgd_is_close_to_the_exact_solver(kernel, sizes):
+    X, y = blobs(sizes, apart=2)
+    exact = CostSensitiveSVC(kernel=kernel).fit(X, y)
+    model = CostSensitiveSVC(kernel=kernel, solver="sgd", n_landmarks=200, random_state=0).fit(X, y)
+    assert (exact.solver_, model.solver_) == ("smo", "sgd")
+    X_test, _ = blobs(sizes, apart=2, seed=1)
+    assert (model.predict(X_test) == exact.predict(X_test)).mean() > 0.97
+
+
+def test_auto_turns_to_sgd_when_exact_is_too_dear(monkeypatch):
+    monkeypatch.setitem(_svc._EXACT_WORK, "cpu", 0)
+    X, y = blobs((50_000, 500))
+    model = CostSensitiveSVC(n_landmarks=32, device="cpu", random_state=0).fit(X, y)
+    assert model.solver_ == "sgd" and model.score(X, y) > 0.95
+
+
+@given(st.sampled_from([*KERNELS, "sigmoid"]), st.integers(1, 900), st.integers(1, 900), st.booleans())
+def test_block_sums_match_the_whole_matrix(name, n, m, as_sparse):
+    rng = np.random.default_rng(n)
+    A, B, coef = rng.normal(size=(n, 3)), rng.normal(size=(m, 3)), rng.normal(size=(2, m))
+    kernel = Kernel(name, 0.3, 2, 0.5, None)
+    points, vectors = (kernel.points(sparse.csr_array(M) if as_sparse else M, torch.float64, CPU) for M in (A, B))
+    whole = pairwise_kernels(B, A, name, filter_params=True, gamma=0.3, degree=2, coef0=0.5)
+    assert_allclose(points.expand(vectors, coef), coef @ whole, atol=1e-9)
+
+
+@given(st.integers(0, 40), st.lists(st.sets(st.integers(0, 29), min_size=1), max_size=8))
+def test_the_cache_matches_recomputing_and_keeps_its_size(n_slots, requests):
+    X = np.random.default_rng(0).normal(size=(30, 120))
+    cache = RowCache(n_slots * 30 * 8)
+    cache.reset(Kernel("rbf", 0.01, 3, 0, None).points(X, torch.float64, CPU))
+    assert cache.memory.nbytes <= n_slots * 30 * 8
+    for rows in (np.array(list(request)) for request in requests):
+        assert_allclose(cache.combine(rows, rows + 1.0), (rows + 1) @ rbf_kernel(X[rows], X, 0.01))

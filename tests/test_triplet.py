@@ -1,0 +1,49 @@
+"""TripletFeatureExtractor."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from samples import blobs, quick
+from sklearn.metrics import recall_score
+from sklearn.pipeline import make_pipeline
+
+from skimbal import CostSensitiveSVC, TripletFeatureExtractor, presets
+
+
+@pytest.mark.parametrize("n_components", [1, 2, 13, 64])
+@pytest.mark.parametrize("mining", ["random", "semi-hard", "hard"])
+def test_rows_have_unit_length(n_components, mining):
+    X, y = blobs()
+    features = quick(TripletFeatureExtractor, n_components=n_components, mining=mining).fit_transform(X, y)
+    assert features.shape == (len(X), n_components)
+    assert_allclose(np.linalg.norm(features, axis=1), 1)
+
+
+def test_the_pipeline_finds_new_rare_rows_despite_noise_columns():
+    pipeline = make_pipeline(TripletFeatureExtractor(random_state=0), CostSensitiveSVC())
+    pipeline.fit(*blobs((1000, 40), width=30, apart=2))
+    X, y = blobs((1000, 1000), width=30, apart=2, seed=1)
+    assert recall_score(y, pipeline.predict(X), average=None).min() > 0.7
+
+
+def test_noisy_labels_do_not_collapse_the_embedding():
+    X, y = blobs((300, 60))
+    noisy = np.where(np.random.default_rng(0).random(len(y)) < 0.3, 1 - y, y)
+    features = TripletFeatureExtractor(class_pull=0.0, random_state=0).fit_transform(X, noisy)
+    assert features.var(axis=0).sum() > 0.02
+
+
+def test_many_classes_in_small_batches_still_form_triplets():
+    X, y = blobs([4] * 60, apart=1)
+    model = quick(TripletFeatureExtractor, batch_size=4, max_epochs=1, n_members=1).fit(X, y)
+    assert model.history_[0, "triplet_loss"] > 0.05
+
+
+def test_the_papers_recipe_trains_the_softmax_and_then_triplets_alone():
+    X, y = blobs()
+    pipeline = presets.triplet_cssvm(max_epochs=8, pretrain_epochs=5, random_state=0, svm__C=2.0).fit(X, y)
+    history = pipeline["feat"].history_
+    assert history[:5, "triplet_loss"] == [0] * 5
+    assert history[5:, "train_loss"] == history[5:, "triplet_loss"]
+    assert pipeline["svm"].n_features_in_ == 512 and pipeline["svm"].C == 2
+    assert pipeline.score(*blobs(seed=1)) > 0.85

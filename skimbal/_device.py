@@ -54,6 +54,17 @@ def private_random_scope(seed: int, device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
+def thread_limit(n_threads: int | None) -> Iterator[None]:
+    """Run a block on ``n_threads`` threads, if given, and restore Torch's setting afterwards."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(n_threads or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def explain_out_of_memory(advice: str) -> Iterator[None]:
     """Add to Torch's out-of-memory error what the user should lower."""
     try:

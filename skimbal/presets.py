@@ -3,7 +3,7 @@
 Each is the bare method: one member, no rows held out, no calibration and no shift of the prior.
 Any parameter can be overridden, nested ones too. Length, batch size and learning rate stay
 automatic, because the papers' values suit only their own data; ``DCL_PAPER`` and ``ABN_PAPER``
-hold those, as in ``dcl(**DCL_PAPER)``.
+hold those, as in ``dcl(**DCL_PAPER)``. A DCL preset that is given an ``lr`` keeps it constant.
 
 Examples
 --------
@@ -62,6 +62,7 @@ def cross_entropy(**overrides: Any) -> DCLClassifier:
         "n_members": 1,
         "calibration": False,
         "augment": None,
+        "lr_scheduler": None if "lr" in overrides else "auto",
         # A cost matrix needs the real frequencies, which "auto" gives it.
         "prior": None if overrides.get("cost_matrix") is None else "auto",
     }

@@ -39,14 +39,22 @@ def test_it_names_unseen_classes_with_a_good_gamma(fitted):
     y = NAMES[Y_TEST]
     assert_array_equal(fitted.unseen_classes_, NAMES[:4])
     assert metrics.unseen_accuracy_scorer(fitted, X_TEST, y) > 0.85
-    others = [copy.copy(fitted).set_params(gamma=g).score(X_TEST, y) for g in np.geomspace(0.1, 100, 30)]
-    assert fitted.score(X_TEST, y) == metrics.harmonic_mean_scorer(fitted, X_TEST, y) > max(others) - 0.03
+    others = [
+        copy.copy(fitted).set_params(gamma=g).score(X_TEST, y) for g in np.geomspace(0.1, 100, 30)
+    ]
+    assert (
+        fitted.score(X_TEST, y)
+        == metrics.harmonic_mean_scorer(fitted, X_TEST, y)
+        > max(others) - 0.03
+    )
 
 
 @pytest.mark.parametrize("candidates", ["all", "seen", "unseen", list(NAMES[[1, 9]])])
 def test_probabilities_agree_with_predict(fitted, candidates):
     model = copy.copy(fitted).set_params(candidates=candidates)
-    allowed = {"all": NAMES, "seen": NAMES[4:], "unseen": NAMES[:4]}.get(str(candidates), candidates)
+    allowed = {"all": NAMES, "seen": NAMES[4:], "unseen": NAMES[:4]}.get(
+        str(candidates), candidates
+    )
     proba, predicted = model.predict_proba(X_TEST), model.predict(X_TEST)
     assert set(predicted) == set(allowed)
     assert_allclose(proba[:, np.isin(NAMES, allowed)].sum(1), 1)
@@ -64,7 +72,13 @@ def test_gamma_is_the_papers_ratio_rule(fitted):
 def test_tables_are_aligned_by_label_in_any_form_and_units(fitted):
     expected = fitted.predict_proba(X_TEST)
     as_polars = pl.DataFrame({"class": NAMES, **FRAME.to_dict("list")})
-    for table in (FRAME[::-1], FRAME.T.to_dict(), FRAME.T.to_dict("list"), as_polars, FRAME * 100 + 7):
+    for table in (
+        FRAME[::-1],
+        FRAME.T.to_dict(),
+        FRAME.T.to_dict("list"),
+        as_polars,
+        FRAME * 100 + 7,
+    ):
         assert_allclose(fit(table).predict_proba(X_TEST), expected, atol=1e-4)
     assert_allclose(fit(TABLE, Y_ALL[Y_ALL >= 4]).predict_proba(X_TEST), expected, atol=1e-4)
     mixed = fit(FRAME.assign(a=FRAME.a * 1000))
@@ -84,7 +98,9 @@ def test_with_classes_equals_knowing_them_from_the_start(fitted):
 def test_attributes_are_named_and_explain_the_logit(fitted):
     scores = copy.deepcopy(fitted).set_output(transform="pandas").transform(X_TEST)
     assert list(scores) == list("abcdef")
-    assert all(np.corrcoef(scores[name], FRAME[name].to_numpy()[Y_TEST])[0, 1] > 0.4 for name in scores)
+    assert all(
+        np.corrcoef(scores[name], FRAME[name].to_numpy()[Y_TEST])[0, 1] > 0.4 for name in scores
+    )
     plain = copy.copy(fitted).set_params(gamma=1)
     assert_allclose(plain.explain(X_TEST).sum(1), plain.decision_function(X_TEST).max(1))
     assert_allclose(plain.explain(X_TEST, NAMES[2]).sum(1), plain.decision_function(X_TEST)[:, 2])
@@ -117,13 +133,17 @@ def test_tools_that_renumber_y_are_refused():
 
 
 def test_a_search_holds_out_classes_and_ignores_the_final_test_classes():
-    pipeline = make_pipeline(StandardScaler(), ABNZeroShotClassifier(class_attributes=FRAME, random_state=0))
+    pipeline = make_pipeline(
+        StandardScaler(), ABNZeroShotClassifier(class_attributes=FRAME, random_state=0)
+    )
     scoring = {
         name: getattr(metrics, f"{name}_scorer")
         for name in ("unseen_accuracy", "seen_accuracy", "harmonic_mean", "seen_unseen_area")
     }
     grid = {"abnzeroshotclassifier__gamma": [1e-9, "auto"]}
-    search = GridSearchCV(pipeline, grid, cv=ZeroShotSplit(4), scoring=scoring, refit="harmonic_mean")
+    search = GridSearchCV(
+        pipeline, grid, cv=ZeroShotSplit(4), scoring=scoring, refit="harmonic_mean"
+    )
     results = search.fit(X, Y).cv_results_
     assert search.best_index_ == 1 and search.best_score_ > 0.5
     assert np.ptp(results["mean_test_seen_unseen_area"]) < 1e-9
@@ -160,7 +180,9 @@ def test_a_frozen_backbone_sees_each_image_once():
             return super().forward(x)
 
     images, y = pictures((10, 10, 10, 10))
-    model = ABNZeroShotClassifier(class_attributes=np.tri(5), backbone=Counting(3, 2, 3), random_state=0)
+    model = ABNZeroShotClassifier(
+        class_attributes=np.tri(5), backbone=Counting(3, 2, 3), random_state=0
+    )
     model.set_params(freeze_epochs=5, max_epochs=5).fit(images, y)
     assert sum(rows) == 2 + 40  # two blank rows find the width
 

@@ -133,13 +133,17 @@ def test_history_records_both_curricula_and_both_losses():
     assert history[:, "sampling_curriculum"] == [1, 0.75, 0]
     assert history[:, "loss_curriculum"] == [0.5] * 3
     for row in history:
-        assert row["train_loss"] == pytest.approx(row["classification_loss"] + row["triplet_loss"] / 2)
+        assert row["train_loss"] == pytest.approx(
+            row["classification_loss"] + row["triplet_loss"] / 2
+        )
 
 
 @pytest.mark.parametrize("make", [DCLClassifier, presets.dcl, presets.over_sampling])
 def test_attributes_of_any_size_with_gaps(make):
     X = np.random.default_rng(0).normal(size=(400, 4))
-    truth = np.c_[np.where(X[:, 0] > 1, 1, -1), np.digitize(X[:, 1], [-0.5, 0.5]) * 5, -np.ones(400)]
+    truth = np.c_[
+        np.where(X[:, 0] > 1, 1, -1), np.digitize(X[:, 1], [-0.5, 0.5]) * 5, -np.ones(400)
+    ]
     y = np.where(np.random.default_rng(1).random(truth.shape) < 0.2, np.nan, truth)
     model = make(random_state=0).fit(X, y)
     assert [c.tolist() for c in model.classes_] == [[-1, 1], [0, 5, 10], [-1, 1]]
@@ -158,7 +162,9 @@ def test_each_attribute_has_its_own_layer_weights_and_costs():
     assert costly[:, 1].all() and (costly[:, 0] == model.predict(X)[:, 0]).all()
     weighted = changed(model, class_weight=[{}, {True: np.e}, {}]).decision_function(X)
     assert_allclose(weighted - model.decision_function(X), np.tile([0, 1, 0], (200, 1)), atol=1e-9)
-    assert cross_val_score(quick(max_epochs=10), X, y, cv=2, scoring="average_precision").min() > 0.7
+    assert (
+        cross_val_score(quick(max_epochs=10), X, y, cv=2, scoring="average_precision").min() > 0.7
+    )
 
 
 def test_text_attributes():
@@ -188,5 +194,7 @@ def test_calibration_matches_a_general_optimiser(seed, c, sharp):
         return evidence * balanced + away @ precision @ away / 2
 
     slow = minimize(objective, np.zeros(c + 1)).x
-    scale, bias, _ = calibrate(torch.tensor(z)[:, None], torch.tensor(y)[:, None], torch.tensor(w), counts)
+    scale, bias, _ = calibrate(
+        torch.tensor(z)[:, None], torch.tensor(y)[:, None], torch.tensor(w), counts
+    )
     assert_allclose(np.r_[scale[0], bias[0]], np.r_[max(slow[0], 1e-3), slow[1:]], atol=5e-3)

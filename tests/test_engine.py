@@ -120,7 +120,9 @@ def test_skorchs_callbacks_work_together(cls, tmp_path, capsys):
     model = quick(cls, max_epochs=30, lr=0.01, batch_size=32)
     model.callbacks = [
         callbacks.EpochScoring("balanced_accuracy", lower_is_better=False, name="valid_bacc"),
-        callbacks.EpochScoring("roc_auc", lower_is_better=False, name="valid_auc", use_caching=False),
+        callbacks.EpochScoring(
+            "roc_auc", lower_is_better=False, name="valid_auc", use_caching=False
+        ),
         ("on_train", callbacks.EpochScoring("accuracy", on_train=True, name="train_acc")),
         callbacks.LRScheduler("StepLR", step_size=1, gamma=0.5),
         callbacks.GradientNormClipping(1.0),
@@ -138,17 +140,25 @@ def test_skorchs_callbacks_work_together(cls, tmp_path, capsys):
 
 def test_clipping_bounds_the_steps():
     module = small_module()
-    model = presets.cross_entropy(backbone=module, optimizer="sgd", lr=1, weight_decay=0, max_epochs=2)
+    model = presets.cross_entropy(
+        backbone=module, optimizer="sgd", lr=1, weight_decay=0, max_epochs=2
+    )
     model.set_params(callbacks=[callbacks.GradientNormClipping(1e-6)]).fit(*blobs())
     assert 0 < (model.net_.module_.backbone[0][0].weight - module[0].weight).norm() < 1e-5
 
 
 def test_load_best_restores_the_weights():
     X, y = blobs()
-    stopper = callbacks.EarlyStopping(patience=2, threshold=10, threshold_mode="abs", load_best=True)
+    stopper = callbacks.EarlyStopping(
+        patience=2, threshold=10, threshold_mode="abs", load_best=True
+    )
     common = {"lr_scheduler": None, "random_state": 0}
-    stopped = presets.cross_entropy(max_epochs=9, callbacks=[stopper], **common).fit(X, y, X_val=X, y_val=y)
-    assert_array_equal(output(stopped, X), output(presets.cross_entropy(max_epochs=1, **common).fit(X, y), X))
+    stopped = presets.cross_entropy(max_epochs=9, callbacks=[stopper], **common).fit(
+        X, y, X_val=X, y_val=y
+    )
+    assert_array_equal(
+        output(stopped, X), output(presets.cross_entropy(max_epochs=1, **common).fit(X, y), X)
+    )
 
 
 @each_neural
@@ -211,7 +221,9 @@ def test_a_whole_step_runs_on_meta_tensors(cls, data, monkeypatch):
         net.criterion, net.device, net.optimizer = copy.deepcopy(loop.objective), "meta", "adamw"
         twin = TrainingLoop(net.initialize(), course)
         twin.objective.begin_epoch(twin.network, course.train, 0.1, 5)
-        x, target = next(iterate(course.train, 16, torch.device("meta"), twin.objective.targets(course.train)))
+        x, target = next(
+            iterate(course.train, 16, torch.device("meta"), twin.objective.targets(course.train))
+        )
         stepped.extend(twin.step(course.augment(x, 0.1) if course.augment else x, target))
         real_run(loop)
 

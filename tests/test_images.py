@@ -33,7 +33,14 @@ def every_form(X, y, folder):
     first = X.transpose(0, 3, 1, 2)
     dataset = TensorDataset(torch.tensor(first) / 255, torch.tensor(y))
     return [
-        *(first, X / 255, X.astype(float), (first / 255).astype("f4"), torch.tensor(first), list(X)),
+        *(
+            first,
+            X / 255,
+            X.astype(float),
+            (first / 255).astype("f4"),
+            torch.tensor(first),
+            list(X),
+        ),
         *(np.load(folder / "X.npy", "r"), [Image.fromarray(image) for image in X], paths),
         *(np.array(paths, dtype=str), pd.Series(map(str, paths)), pd.DataFrame({"file": paths})),
         *(dataset, lazy_rows(dataset)),
@@ -52,7 +59,9 @@ def test_every_form_gives_one_result(cls, tmp_path):
 
 def test_every_form_goes_through_a_search(tmp_path):
     X, y = pictures()
-    search = GridSearchCV(quick(max_epochs=1), {"lr": [0.01]}, cv=2, scoring="neg_log_loss", refit=False)
+    search = GridSearchCV(
+        quick(max_epochs=1), {"lr": [0.01]}, cv=2, scoring="neg_log_loss", refit=False
+    )
     scores = [search.fit(same, y).best_score_ for same in every_form(X, y, tmp_path)]
     assert np.isfinite(scores[0]) and len(set(scores)) == 1
 
@@ -112,7 +121,12 @@ def test_files_are_read_as_a_person_sees_them(tmp_path):
 
 def test_large_images_are_shrunk():
     reader = ImageReader.for_data(np.zeros((1, 600, 300, 3), np.uint8), None, shrink=True)
-    assert reader.open(np.zeros((1, 600, 300, 3), np.uint8)).take(np.arange(1)).shape == (1, 3, 256, 128)
+    assert reader.open(np.zeros((1, 600, 300, 3), np.uint8)).take(np.arange(1)).shape == (
+        1,
+        3,
+        256,
+        128,
+    )
 
 
 @pytest.mark.parametrize("fault", ["truncated", "missing", "huge", "text"])
@@ -170,7 +184,18 @@ class Viewing(nn.Module):
 
 
 @pytest.mark.parametrize(
-    "backbone", ["mlp", "linear", "cnn", "deepid2", "resnet10t", "torchvision/shufflenet_v2_x0_5", Viewing, Viewing()], ids=str
+    "backbone",
+    [
+        "mlp",
+        "linear",
+        "cnn",
+        "deepid2",
+        "resnet10t",
+        "torchvision/shufflenet_v2_x0_5",
+        Viewing,
+        Viewing(),
+    ],
+    ids=str,
 )
 def test_backbones_train(backbone):
     X, y = pictures((6, 3), (32, 32, 3))
@@ -179,7 +204,11 @@ def test_backbones_train(backbone):
 
 
 def test_wrong_backbones_are_explained():
-    for match, backbone in {"needs images": "cnn", "grey or RGB": "resnet18", r"\(n, 5\)": Viewing()}.items():
+    for match, backbone in {
+        "needs images": "cnn",
+        "grey or RGB": "resnet18",
+        r"\(n, 5\)": Viewing(),
+    }.items():
         with pytest.raises(ValueError, match=match):
             quick(backbone=backbone).fit(*blobs())
     with pytest.raises(ValueError, match="got 'resnet19'"):
@@ -259,7 +288,10 @@ def test_folded_batch_norm_computes_the_same():
 
 def test_packed_members_match_separate_networks():
     packed, x = PackedMLP(4, n_members=3, continuous=[1, 3], hidden=(5, 6)), torch.randn(7, 4)
-    waves = [torch.sin(x[:, [1, 3]] * f + p) / 2 for f, p in zip(packed.frequency, packed.phase, strict=True)]
+    waves = [
+        torch.sin(x[:, [1, 3]] * f + p) / 2
+        for f, p in zip(packed.frequency, packed.phase, strict=True)
+    ]
     for member, found in enumerate(packed(x)):
         h = torch.cat([x, *waves], dim=1)
         for layer in packed.layers:

@@ -45,7 +45,9 @@ def slow_easy_anchors(embedding, logits, target, margin, k, anchors):
             members = [i for i in ranked if y[i] == c]
             easy = [i for i in members if p[i].argmax() == c][:k]
             impostors = [i for i in ranked if y[i] != c][:k]
-            for a, pos, neg in product(easy if anchors == "easy" else members, members[-k:], impostors):
+            for a, pos, neg in product(
+                easy if anchors == "easy" else members, members[-k:], impostors
+            ):
                 if a != pos:
                     terms.append((margin + distance(e[a], e[pos]) - distance(e[a], e[neg])).relu())
         total = total + sum(terms) / max(len(terms), 1)
@@ -107,8 +109,12 @@ def test_classification_losses_match_the_loops(name, n, a, c, seed):
     rows = [(i, j) for i, j in product(range(n), range(a)) if target[i, j] >= 0]
     slow = sum(slow_row_loss(name, logits[i, j], target[i, j], counts[j]) for i, j in rows) / n
     loss = losses.get_loss(name)
-    assert loss(logits, target, counts).item() == pytest.approx(torch.as_tensor(slow).item(), rel=1e-4)
-    assert_close(loss(logits[:, 0], target[:, 0], counts[0]), loss(logits[:, :1], target[:, :1], counts[:1]))
+    assert loss(logits, target, counts).item() == pytest.approx(
+        torch.as_tensor(slow).item(), rel=1e-4
+    )
+    assert_close(
+        loss(logits[:, 0], target[:, 0], counts[0]), loss(logits[:, :1], target[:, :1], counts[:1])
+    )
 
 
 @pytest.mark.parametrize("mining", ["random", "semi-hard", "hard"])

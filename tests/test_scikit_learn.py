@@ -125,7 +125,10 @@ def test_sample_weight_routes_through_pipeline_and_search(cls):
     with sklearn.config_context(enable_metadata_routing=True):
         model = quick(cls).set_fit_request(sample_weight=True)
         search = GridSearchCV(
-            Pipeline([("model", model)]), {"model__random_state": [0]}, cv=StratifiedKFold(2), scoring=lambda *_: 0
+            Pipeline([("model", model)]),
+            {"model__random_state": [0]},
+            cv=StratifiedKFold(2),
+            scoring=lambda *_: 0,
         )
         search.fit(X, y, sample_weight=weights)
     repeated = quick(cls).fit(X.repeat(weights, axis=0), y.repeat(weights))

@@ -53,7 +53,9 @@ def test_it_matches_svc(any_exact_solver, kernel, sizes):
     assert ours.dual_coef_.shape == (len(sizes) - 1, ours.n_support_.sum())
     if kernel == "linear":
         assert_allclose(ours.coef_, theirs.coef_, atol=0.01)
-    scores = [m.set_params(decision_function_shape="ovr").decision_function(X) for m in (ours, theirs)]
+    scores = [
+        m.set_params(decision_function_shape="ovr").decision_function(X) for m in (ours, theirs)
+    ]
     assert np.isclose(*scores, atol=0.02).mean() > 0.99
     best = scores[0] > 0 if len(sizes) == 2 else scores[0].argmax(1)
     assert_array_equal(ours.predict(X), best)
@@ -63,7 +65,9 @@ def test_it_matches_svc(any_exact_solver, kernel, sizes):
 def test_wide_rows_use_the_cache_and_shrink(our_solver, cache_size):
     X, y = blobs((2000, 500), width=120, apart=2)
     ours = CostSensitiveSVC(C=5, cache_size=cache_size).fit(X, y)
-    assert_allclose(ours.decision_function(X), reference(y, C=5).fit(X, y).decision_function(X), atol=0.01)
+    assert_allclose(
+        ours.decision_function(X), reference(y, C=5).fit(X, y).decision_function(X), atol=0.01
+    )
 
 
 def test_many_pairs_share_threads(our_solver):
@@ -92,10 +96,13 @@ def test_float32_kernels_cost_no_accuracy(our_solver, awkward):
     centred = X - X.mean(axis=0)
     # The optimality conditions, in float64.
     margins = (2 * y - 1) * (
-        rbf_kernel(centred, centred[ours.support_], params["gamma"]) @ ours.dual_coef_[0] + ours.intercept_
+        rbf_kernel(centred, centred[ours.support_], params["gamma"]) @ ours.dual_coef_[0]
+        + ours.intercept_
     )
     alpha = np.zeros(len(y))
-    alpha[ours.support_] = np.abs(ours.dual_coef_[0]) / (ours.C * ours.class_weight_[y[ours.support_]])
+    alpha[ours.support_] = np.abs(ours.dual_coef_[0]) / (
+        ours.C * ours.class_weight_[y[ours.support_]]
+    )
     assert margins[alpha < 1 - 1e-9].min() > 1 - 3e-3 and margins[alpha > 0].max() < 1 + 3e-3
     assert_allclose(ours.decision_function(X) * (2 * y - 1), margins, atol=5e-3)
 
@@ -120,7 +127,9 @@ def test_each_pair_has_its_own_two_costs(any_exact_solver):
     X, y = blobs((150, 80, 40), apart=1)
     cost = np.array([[0, 1, 2], [5, 0, 0.5], [9, 3, 0]])
     shuffled = pd.DataFrame(cost).iloc[::-1, [1, 2, 0]]
-    model = CostSensitiveSVC(cost_matrix=shuffled, gamma=0.2, decision_function_shape="ovo").fit(X, y)
+    model = CostSensitiveSVC(cost_matrix=shuffled, gamma=0.2, decision_function_shape="ovo").fit(
+        X, y
+    )
     for found, (i, j) in zip(model.decision_function(X).T, combinations(range(3), 2), strict=True):
         pair = np.isin(y, (i, j))
         alone = SVC(gamma=0.2, class_weight={i: cost[i, j], j: cost[j, i]}).fit(X[pair], y[pair])
@@ -131,7 +140,10 @@ def test_costs_replace_the_default_penalties():
     X, y = blobs((150, 80, 40), apart=1)
     cost = 1 - np.eye(3)
     flat = CostSensitiveSVC(cost_matrix=cost).fit(X, y)
-    assert_allclose(flat.decision_function(X), CostSensitiveSVC(class_weight=None).fit(X, y).decision_function(X))
+    assert_allclose(
+        flat.decision_function(X),
+        CostSensitiveSVC(class_weight=None).fit(X, y).decision_function(X),
+    )
     cost[2, 0] = 10
     raised = CostSensitiveSVC(cost_matrix=cost).fit(X, y)
     assert confusion_matrix(y, raised.predict(X))[2, 0] < confusion_matrix(y, flat.predict(X))[2, 0]
@@ -157,12 +169,16 @@ def test_auto_turns_to_sgd_when_exact_is_too_dear(monkeypatch):
     assert model.solver_ == "sgd" and model.score(X, y) > 0.95
 
 
-@given(st.sampled_from([*KERNELS, "sigmoid"]), st.integers(1, 900), st.integers(1, 900), st.booleans())
+@given(
+    st.sampled_from([*KERNELS, "sigmoid"]), st.integers(1, 900), st.integers(1, 900), st.booleans()
+)
 def test_block_sums_match_the_whole_matrix(name, n, m, as_sparse):
     rng = np.random.default_rng(n)
     A, B, coef = rng.normal(size=(n, 3)), rng.normal(size=(m, 3)), rng.normal(size=(2, m))
     kernel = Kernel(name, 0.3, 2, 0.5, None)
-    points, vectors = (kernel.points(sparse.csr_array(M) if as_sparse else M, torch.float64, CPU) for M in (A, B))
+    points, vectors = (
+        kernel.points(sparse.csr_array(M) if as_sparse else M, torch.float64, CPU) for M in (A, B)
+    )
     whole = pairwise_kernels(B, A, name, filter_params=True, gamma=0.3, degree=2, coef0=0.5)
     assert_allclose(points.expand(vectors, coef), coef @ whole, atol=1e-9)
 

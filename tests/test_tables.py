@@ -30,7 +30,14 @@ def test_dtypes_and_containers_give_one_result(cls, tmp_path):
         *(np.asfortranarray(X), X.tolist(), torch.tensor(X), np.load(tmp_path / "X.npy", "r")),
         *(pd.DataFrame(X), pl.DataFrame(X), sparse.csr_matrix(X), sparse.coo_array(X)),
     ]
-    labels = [y.astype("i4"), y.astype(bool), y.tolist(), torch.tensor(y), pd.Series(y), pl.Series(y)]
+    labels = [
+        y.astype("i4"),
+        y.astype(bool),
+        y.tolist(),
+        torch.tensor(y),
+        pd.Series(y),
+        pl.Series(y),
+    ]
     for i, same in enumerate(kinds):
         found = output(quick(cls).fit(same, labels[i % len(labels)]), same)
         assert_allclose(found, expected, atol=5e-3 if cls is CostSensitiveSVC else 0)
@@ -48,7 +55,11 @@ def test_a_dataset_of_rows_brings_its_labels(cls):
 def test_predictions_are_the_users_labels(cls, names):
     X, y = blobs([40] * len(names), apart=6)
     labels = np.array(names)[y]
-    predicted = quick(cls, **{} if cls is CostSensitiveSVC else {"max_epochs": 10}).fit(X, labels).predict(X)
+    predicted = (
+        quick(cls, **{} if cls is CostSensitiveSVC else {"max_epochs": 10})
+        .fit(X, labels)
+        .predict(X)
+    )
     assert predicted.dtype == labels.dtype
     assert (predicted == labels).mean() > 0.9
 
@@ -94,7 +105,9 @@ def test_frames_need_no_preprocessing(cls):
 def test_categories_and_gaps_are_learned_from():
     columns, y = messy()
     frame = pd.DataFrame(columns)
-    assert DCLClassifier(random_state=0).fit(frame[:200], y[:200]).score(frame[200:], y[200:]) > 0.95
+    assert (
+        DCLClassifier(random_state=0).fit(frame[:200], y[:200]).score(frame[200:], y[200:]) > 0.95
+    )
 
 
 def test_spaces_and_question_marks_read_like_a_clean_file():
@@ -148,7 +161,9 @@ def test_a_wide_sparse_matrix_stays_sparse(cls):
 @given(
     cls=st.sampled_from(ALL),
     sizes=st.lists(st.integers(0, 9), min_size=1, max_size=7),
-    shape=st.sampled_from([(1,), (4,), (1, 1), (5, 6), (3, 5, 4), (6, 6, 1), (2, 2, 2, 2), (0,), ()]),
+    shape=st.sampled_from(
+        [(1,), (4,), (1, 1), (5, 6), (3, 5, 4), (6, 6, 1), (2, 2, 2, 2), (0,), ()]
+    ),
     dtype=st.sampled_from(["f2", "f4", "f8", "u1", "i8", "?"]),
     scale=st.sampled_from([0, 1e-30, 1, 100, 1e30]),
     names=st.sampled_from([np.arange(7), np.arange(7) * -3.0, np.array(list("abcdefg"))]),

@@ -14,7 +14,9 @@ from skimbal import CostSensitiveSVC, TripletFeatureExtractor, presets
 @pytest.mark.parametrize("mining", ["random", "semi-hard", "hard"])
 def test_rows_have_unit_length(n_components, mining):
     X, y = blobs()
-    features = quick(TripletFeatureExtractor, n_components=n_components, mining=mining).fit_transform(X, y)
+    features = quick(
+        TripletFeatureExtractor, n_components=n_components, mining=mining
+    ).fit_transform(X, y)
     assert features.shape == (len(X), n_components)
     assert_allclose(np.linalg.norm(features, axis=1), 1)
 
@@ -41,7 +43,9 @@ def test_many_classes_in_small_batches_still_form_triplets():
 
 def test_the_papers_recipe_trains_the_softmax_and_then_triplets_alone():
     X, y = blobs()
-    pipeline = presets.triplet_cssvm(max_epochs=8, pretrain_epochs=5, random_state=0, svm__C=2.0).fit(X, y)
+    pipeline = presets.triplet_cssvm(
+        max_epochs=8, pretrain_epochs=5, random_state=0, svm__C=2.0
+    ).fit(X, y)
     history = pipeline["feat"].history_
     assert history[:5, "triplet_loss"] == [0] * 5
     assert history[5:, "train_loss"] == history[5:, "triplet_loss"]

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.svm import SVC
 
+from skimbal._device import thread_limit
 from skimbal._solvers._kernels import GramPoints, Kernel, Points
 
 # Rows on which float32 kernel sums are compared with float64 ones.
@@ -129,11 +130,11 @@ def fit_with_smo(problem: Problem, device: torch.device) -> Machines:
     if n_workers < 2:
         return _gather(problem, list(map(fit, pairs)))
     pool = ThreadPoolExecutor(n_workers, initializer=torch.set_num_threads, initargs=(1,))
-    try:
-        return _gather(problem, list(pool.map(fit, pairs)))
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(n_threads)
+    with thread_limit(1):
+        try:
+            return _gather(problem, list(pool.map(fit, pairs)))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def _rounding_error(

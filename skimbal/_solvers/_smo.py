@@ -16,9 +16,6 @@ _WORKING_SET = 512
 # Shrinking copies the points and empties the cache, so it waits until this share can go.
 _WORTH_SHRINKING = 0.4
 _MAX_STEPS = 10**9
-_KEEP = 0.5
-_INNER = 0.1
-_AGG = 0.0
 
 
 class Solution(NamedTuple):
@@ -80,8 +77,7 @@ def _descend(
             raise ValueError("The kernel overflowed. Scale X, or lower gamma or degree.")
         if high - low < tol:
             break
-        slack = _AGG * (high - low)
-        active = (rising >= low + slack) | (falling <= high - slack)
+        active = (rising >= low) | (falling <= high)
         if len(gain) > _WORKING_SET and active.mean() < 1 - _WORTH_SHRINKING:
             kept, settled = np.flatnonzero(active), np.flatnonzero(~active)
             part, part_gain, part_beta = points[kept], gain[kept], beta[kept]
@@ -95,7 +91,7 @@ def _descend(
         kernel = block.values(block.operand()).numpy(force=True)
         new = beta[rows]
         whole = len(rows) == len(gain)
-        goal = tol * 0.9 if whole else max(tol * 0.5, _INNER * (high - low))
+        goal = tol * 0.9 if whole else max(tol / 2, (high - low) / 10)
         steps = optimise_block(
             kernel, gain[rows], new, lower[rows], upper[rows], goal, 1000 * len(rows)
         )
@@ -113,7 +109,7 @@ def _working_set(rising: NDArray, falling: NDArray, recent: NDArray) -> NDArray:
     """Choose the worst violators on each side, and some recent rows, which damp zigzags."""
     if len(rising) <= _WORKING_SET:
         return np.arange(len(rising))
-    recent = recent[: int(_WORKING_SET * _KEEP)]
+    recent = recent[: _WORKING_SET // 2]
     rising[recent], falling[recent] = -np.inf, np.inf
     k = (_WORKING_SET - len(recent)) // 2
     up = np.argpartition(-rising, k)[:k]

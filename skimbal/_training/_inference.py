@@ -9,6 +9,8 @@ import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from skimbal.backbones._rewrites import plain_sequences
+
 # With fewer rows than this, copying the network would take longer than folding saves.
 _WORTH_FOLDING = 512
 
@@ -39,10 +41,7 @@ def for_inference(network: nn.Module, n_rows: int) -> Any:
 def _foldable(network: nn.Module) -> list[tuple[nn.Sequential, int]]:
     """Find convolutions that are followed by batch norm, perhaps after max pooling."""
     found = []
-    for sequence in network.modules():
-        in_order = type(sequence).forward is nn.Sequential.forward
-        if not (isinstance(sequence, nn.Sequential) and in_order):
-            continue
+    for sequence in plain_sequences(network):
         for i, (first, norm) in enumerate(pairwise(sequence)):
             pooled = type(norm) is nn.MaxPool2d and i + 2 < len(sequence)
             norm = sequence[i + 2] if pooled else norm

@@ -14,7 +14,7 @@ from skorch.history import History
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from skimbal._device import seed_torch
+from skimbal._device import seed_torch, thread_limit
 from skimbal._training._batches import Rows, batch_sizes, iterate
 from skimbal._training._callbacks import (
     callback_state,
@@ -23,7 +23,11 @@ from skimbal._training._callbacks import (
     watches_batches,
 )
 from skimbal._training._course import Course
+from skimbal._training._optimizers import Stepper
 from skimbal._training._weights import BestEpoch, MovingAverage
+
+# A step on a table with fewer multiplications than this is faster on one thread than on several.
+_WORTH_THREADS = 4e6
 
 
 class TrainingLoop:
@@ -33,12 +37,14 @@ class TrainingLoop:
         self.net, self.course = net, course
         self.network, self.objective, self.optimizer = net.module_, net.criterion_, net.optimizer_
         self.device = torch.device(net.device)
-        self.parameters = list(self.network.parameters())
+        self.stepper = Stepper(self.optimizer)
         if course.team.rank:  # only the first process writes
             writers = (Checkpoint, TrainEndCheckpoint)
             net.callbacks_ = [pair for pair in net.callbacks_ if not isinstance(pair[1], writers)]
         self.callbacks = [callback for _, callback in net.callbacks_]
         self.watched = any(map(watches_batches, self.callbacks))
+        work = net.batch_size * sum(parameter.numel() for parameter in self.stepper.parameters)
+        self.tiny = len(course.train.shape) == 2 and work < _WORTH_THREADS and course.train.reader
         self.average = MovingAverage(self.network, course.averaging)
         self.best = BestEpoch()
         self.epoch = 0
@@ -73,7 +79,7 @@ class TrainingLoop:
             self.average.swap()
         self._notify("on_epoch_begin", **datasets)
         history[-1].update(schedules)
-        with self._training_mode():
+        with self._training_mode(), thread_limit(1 if self.tiny else None):
             self._train(rows)
         self.average.swap()
         course.team.average([b for b in self.network.buffers() if b.is_floating_point()])
@@ -109,7 +115,8 @@ class TrainingLoop:
             if course.augment is not None:
                 x = course.augment(x, done / course.n_epochs)
             losses += self.step(x, target, *y)
-            self.bar.update(done - self.bar.n)
+            if not self.bar.disable:
+                self.bar.update(done - self.bar.n)
 
         values = torch.stack(losses).view(len(sizes), -1).double().numpy(force=True)
         means = np.average(values, axis=0, weights=sizes).tolist()
@@ -132,22 +139,20 @@ class TrainingLoop:
         team = self.course.team
         if self.watched:
             self._notify("on_batch_begin", batch=(x, y), training=True)
-        for parameter in self.parameters:
-            parameter.grad = None
         if self.net.bfloat16:
             with self.net.autocast():
                 logits, embedding = team.forward(self.network, x)
             logits = logits.float()
         else:
             logits, embedding = team.forward(self.network, x)
-        losses = self.objective(self.network, logits, embedding, target)
+        losses = self.objective.forward(self.network, logits, embedding, target)
         losses[0].backward()
         if team.size > 1:
-            team.average([p.grad for p in self.parameters if p.grad is not None])
+            team.average([p.grad for p in self.stepper.parameters if p.grad is not None])
         if self.watched:
             named = list(self.network.named_parameters())
             self._notify("on_grad_computed", named_parameters=named, batch=(x, y), training=True)
-        self.optimizer.step()
+        self.stepper()
         self.average.update()
         if self.watched:
             self._end_batch("train", (x, y), logits.detach(), losses[0].detach())

@@ -68,7 +68,6 @@ class Net(NeuralNet):
         self.initialize()
         self.history = History(copy.deepcopy(list(history or ())))
         TrainingLoop(self, course).run()
-        self.optimizer_.zero_grad()
         self.optimizer_.state.clear()
         return self
 

@@ -36,3 +36,67 @@ def build_optimizer(
     for group in built.param_groups:
         group["initial_lr"] = group["lr"]
     return built
+
+
+class Stepper:
+    """Steps an optimizer. For Adam it calls Torch's fused kernel directly.
+
+    The optimizer's own ``step`` sorts its tensors anew each time, which takes longer than the
+    arithmetic of a small network. It is run once, to create the state, and whenever other
+    parameters than last time have gradients.
+    """
+
+    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
+        self.optimizer = optimizer
+        self.parameters = [p for group in optimizer.param_groups for p in group["params"]]
+        self.direct = type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and all(
+            group["fused"] and not group["amsgrad"] for group in optimizer.param_groups
+        )
+        self.idle: list[bool] | None = None
+
+    def __call__(self) -> None:
+        """Update the parameters, and clear their gradients."""
+        idle = [parameter.grad is None for parameter in self.parameters]
+        if idle == self.idle:
+            self._step_directly()
+        else:
+            self.optimizer.step()
+            if self.direct:
+                self.idle = idle
+                self._gather()
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def _gather(self) -> None:
+        state = self.optimizer.state
+        active = [p for p in self.parameters if p.grad is not None]
+        self.counts = torch.stack([state[p]["step"] for p in active])
+        for parameter, count in zip(active, self.counts, strict=True):
+            state[parameter]["step"] = count
+        self.groups = []
+        for group in self.optimizer.param_groups:
+            if members := [p for p in group["params"] if p.grad is not None]:
+                kept = (
+                    [state[p][key] for p in members] for key in ("exp_avg", "exp_avg_sq", "step")
+                )
+                self.groups.append((group, members, [p.detach() for p in members], *kept))
+
+    def _step_directly(self) -> None:
+        self.counts.add_(1)
+        for group, members, values, means, squares, counts in self.groups:
+            kernel = torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_
+            kernel(
+                values,
+                [parameter.grad for parameter in members],  # type: ignore[misc]
+                means,
+                squares,
+                [],
+                counts,
+                lr=group["lr"],
+                beta1=group["betas"][0],
+                beta2=group["betas"][1],
+                weight_decay=group["weight_decay"],
+                eps=group["eps"],
+                amsgrad=False,
+                maximize=group["maximize"],
+            )

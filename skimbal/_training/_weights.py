@@ -6,9 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# A fall in validation loss that is smaller than this does not renew the patience.
-_NOTICEABLE = 1e-3
-
 
 class MovingAverage:
     """An exponential average of the parameters, which stands in for them between epochs."""
@@ -51,7 +48,7 @@ class BestEpoch:
 
     def update(self, network: nn.Module, loss: float) -> None:
         self.waited += 1
-        if loss < self.milestone - _NOTICEABLE:
+        if loss < self.milestone - min(1e-3, 0.03 * loss):  # a smaller fall renews no patience
             self.milestone, self.waited = loss, 0
         if loss <= self.loss:
             self.loss = loss

@@ -12,6 +12,7 @@ from skimbal._params import unpack
 from skimbal.backbones._cnn import DeepID2, SmallCNN
 from skimbal.backbones._mlp import PackedMLP
 from skimbal.backbones._named import NamedBackbone, load_weights
+from skimbal.backbones._rewrites import streamlined
 
 #: What "auto" means for photographs: colour images whose shorter side is at least 48 pixels.
 PHOTO_BACKBONE = "resnet18.a1_in1k"
@@ -34,7 +35,10 @@ class Blueprint:
     options: dict[str, Any] = field(default_factory=dict)
 
     def build(self, pretrained: Any = False, module: nn.Module | None = None) -> nn.Module:
-        """Return a network from a batch to (members, batch, features), which has ``n_out``."""
+        """Return a network from a batch to ``n_out`` features.
+
+        Its output is (members, batch, features), or (batch, features) for a single member.
+        """
         if self.name == "mlp":
             n_in = int(torch.Size(self.shape).numel())
             backbone: Any = PackedMLP(n_in, self.n_members, **self.options)
@@ -55,7 +59,7 @@ class Blueprint:
             module = nn.Flatten()
         elif module is None:
             return NamedBackbone(self.name, self.shape, pretrained, **self.options)
-        module = copy.deepcopy(module)
+        module = streamlined(copy.deepcopy(module))
         if not isinstance(pretrained, bool):
             load_weights(module, pretrained)
         return module
@@ -69,7 +73,7 @@ class Members(nn.ModuleList):
     def forward(self, x: Tensor) -> Tensor:
         x = x if self.channels_last else x.contiguous()
         features = [member(x).flatten(1) for member in self]
-        return features[0].unsqueeze(0) if len(features) == 1 else torch.stack(features)
+        return features[0] if len(features) == 1 else torch.stack(features)
 
 
 def is_users_module(backbone: Any) -> bool:

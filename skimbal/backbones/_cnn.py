@@ -19,11 +19,11 @@ class SmallCNN(nn.Sequential):
     ----------
     shape : tuple of int
         An image's (channels, height, width).
-    width : int, default=24
+    width : int, default=32
         Channels of the first pair. Each halving doubles them, up to eight times as many.
     """
 
-    def __init__(self, shape: tuple[int, ...], width: int = 24) -> None:
+    def __init__(self, shape: tuple[int, ...], width: int = 32) -> None:
         side, n_out = max(shape[1:]), width
         layers = _block(shape[0], n_out, pool=side > 16)
         side = -(-side // 2) if side > 16 else side
@@ -46,7 +46,10 @@ class DeepID2(nn.Module):
         super().__init__()
         stages = [(shape[0], 20, 4), (20, 40, 3), (40, 60, 3)]
         self.pooled = nn.Sequential(
-            *(nn.Sequential(nn.Conv2d(*stage), nn.MaxPool2d(2), nn.ReLU()) for stage in stages)
+            *(
+                nn.Sequential(nn.Conv2d(*stage), nn.MaxPool2d(2), nn.ReLU(inplace=True))
+                for stage in stages
+            )
         )
         self.last = nn.Conv2d(60, 80, 2)
         self.features = nn.Linear(60 * 5 * 4 + 80 * 4 * 3, 160)

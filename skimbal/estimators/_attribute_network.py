@@ -96,7 +96,7 @@ class AttributeNetwork(Network):
         self.register_buffer("descriptions", torch.zeros(plan.n_classes, plan.n_attributes))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        features = x if self.reads_features else self.backbone(x)[0]
+        features = x if self.reads_features else self.backbone(x)
         with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
             features = features.to(x.dtype)
             weight, descriptions = self.weight.to(x.dtype), self.descriptions.to(x.dtype)

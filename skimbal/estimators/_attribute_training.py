@@ -58,7 +58,7 @@ class AttributeTrainer:
         if not learns or self.n_frozen >= or_auto(estimator.max_epochs, np.inf):
             self.recipe = head_recipe(len(job.rows), self.ridge)
         elif len(shape) == 1:
-            self.recipe = table_recipe(len(job.rows), self.n_seen - 1, "module")
+            self.recipe = table_recipe(job.rows.shape, [self.n_seen], "module")
         else:
             self.recipe = image_recipe(job.rows, self.backbone if pretrained else None)
             self.recipe.lr /= 5 if pretrained else 1  # knowledge of unseen classes must survive
@@ -180,7 +180,7 @@ class BackboneOnly(torch.nn.Module):
         self.backbone = backbone
 
     def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        features = self.backbone(x)[0]
+        features = self.backbone(x)
         return features, features
 
 

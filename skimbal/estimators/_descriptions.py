@@ -41,9 +41,7 @@ class Descriptions:
         classes, values, names = read_attribute_table(table)
         if names and self.names:
             if set(names) != set(self.names):
-                raise ValueError(
-                    f"Only one table has {sorted(set(names) ^ set(self.names))}."
-                )
+                raise ValueError(f"Only one table has {sorted(set(names) ^ set(self.names))}.")
             values = values[:, [names.index(name) for name in self.names]]
         if values.shape[1] != self.values.shape[1]:
             raise ValueError(

@@ -65,7 +65,9 @@ class ClassifierNetwork(Network):
             self.head = PackedLinear(n_members * n_attributes, plan.embedding_size, self.n_classes)
         else:
             self.head = PackedLinear(n_members, n_in, n_attributes * self.n_classes)
-        self.shape = (-1, n_members, n_attributes, self.n_classes)
+        self.shape = (n_members, n_attributes, self.n_classes)
+        own = (n_attributes, plan.embedding_size) if plan.embedding_size else (1, n_in)
+        self.embedding_shape = (n_members, *own)
         spare = torch.arange(self.n_classes) >= torch.tensor(plan.sizes)[:, None]
         self.padded = bool(spare.any())
         self.register_buffer("padding", spare * -1e4)
@@ -73,17 +75,21 @@ class ClassifierNetwork(Network):
         self.register_buffer("assumed_prior", torch.ones(spare.shape))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.backbone(x)  # (members, batch, width)
-        if self.embed is None:
-            embedding = features.detach().transpose(0, 1).unsqueeze(2)
-        else:
-            embedding = self.embed(features).unflatten(2, (self.shape[2], -1)).transpose(0, 1)
+        features = self.backbone(x)
+        embedding = features.detach() if self.embed is None else self.embed(features)
+        embedding = _batch_first(embedding, self.embedding_shape)
         if self.separate_heads:
-            features = embedding.flatten(1, 2).transpose(0, 1)
+            features = embedding.flatten(1, 2).transpose(0, 1).squeeze(0)
         if self.plan.cosine_scale is None:
             logits = self.head(features)
         else:
-            directions = F.normalize(self.head.weight.to(features.dtype), dim=1)
-            logits = self.plan.cosine_scale * F.normalize(features, dim=2) @ directions
-        logits = logits.transpose(0, 1).reshape(self.shape)
+            directions = F.normalize(self.head.weight.to(features.dtype), dim=-2)
+            logits = self.plan.cosine_scale * F.normalize(features, dim=-1) @ directions
+        logits = _batch_first(logits, self.shape)
         return (logits + self.padding if self.padded else logits), embedding
+
+
+def _batch_first(packed: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return (packed if packed.ndim == 2 else packed.transpose(0, 1)).reshape(
+        packed.shape[-2], *shape
+    )

@@ -75,7 +75,8 @@ class CurriculumObjective(ClassifierObjective):
         self.sampling = sampling if sampling_scheduler is not None else "draw"
         self.sampling_scheduler, self.loss_scheduler = sampling_scheduler, loss_scheduler
         self.triplets = triplets
-        self.plain = type(loss) is CrossEntropy and self.sampling != "select"
+        one_column = n_members == 1 and rows.codes.shape[1] == 1
+        self.plain = one_column and type(loss) is CrossEntropy and self.sampling != "select"
 
     def begin_epoch(
         self, network: Any, rows: Rows, progress: float, epoch: int
@@ -106,10 +107,7 @@ class CurriculumObjective(ClassifierObjective):
         self, network: Any, logits: Tensor, embedding: Tensor, target: Tensor
     ) -> tuple[Tensor, ...]:
         if self.plain:  # the same as the loss object, in one call
-            summed = F.cross_entropy(
-                logits.flatten(0, 2), target.flatten(), ignore_index=-1, reduction="sum"
-            )
-            classification = summed / len(target)
+            classification = F.cross_entropy(logits.flatten(1), target.view(-1))
         else:
             weight = selective_weights(target, self.shown) if self.sampling == "select" else None
             classification = self.loss(logits.flatten(1, 2), target, self.shown, weight)

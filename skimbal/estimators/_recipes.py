@@ -8,7 +8,7 @@ from torch import nn
 
 from skimbal._training import Rows
 
-# A table is small when its rows times its outputs are fewer than this.
+# The size up to which a table counts as small.
 _SMALL = 15_000
 
 
@@ -29,27 +29,35 @@ class Recipe:
     patience: int | None = None
 
 
-def mlp_width(n_rows: int, n_outputs: int) -> int:
+def _size(n_rows: int, sizes: list[int]) -> int:
+    """Measure how much a table has to teach: its rows times the choices in a row."""
+    return n_rows * (max(sizes) - 1) * min(len(sizes), 2)
+
+
+def mlp_width(n_rows: int, sizes: list[int]) -> int:
     """Return the width of the hidden layers: small tables are learned best by narrow ones."""
-    size = n_rows * n_outputs
-    return 64 if size < _SMALL else 128 if size < 200_000 or n_outputs == 1 else 256
+    size, n_outputs = _size(n_rows, sizes), sum(sizes) - len(sizes)
+    if n_outputs > 64 or (n_outputs > 1 and size > 200_000):
+        return 256
+    return 64 if size < _SMALL and n_outputs <= 8 else 128
 
 
-def table_recipe(n_rows: int, n_outputs: int, backbone: str) -> Recipe:
+def table_recipe(shape: tuple[int, ...], sizes: list[int], backbone: str) -> Recipe:
     """Several short, noisy, averaged runs that each leave out a fold."""
-    steps = np.clip(300 * math.sqrt(n_rows * n_outputs / 3000), 300, 4000)
+    n_rows, n_columns = shape[:2]
+    steps = np.clip(300 * math.sqrt(_size(n_rows, sizes) / 3000), 300, 4000)
     n_epochs = 10 if steps < 1000 else 20
-    small = n_rows * n_outputs < _SMALL
+    small = _size(n_rows, sizes) < _SMALL
     packed = backbone in ("mlp", "linear")
     return Recipe(
         batch_size=int(np.clip(2 ** math.ceil(math.log2(n_rows)), 32, 128 if small else 256)),
-        lr=0.01 if packed else 0.003,
+        lr=0.01 if packed and n_columns <= 256 else 0.003,
         weight_decay=0.01,
         n_epochs=n_epochs,
         epoch_steps=round(steps / n_epochs),
         exact_steps=True,
         augment="swap" if backbone == "mlp" else None,
-        n_members=(8 if small else 4) if packed else 1,
+        n_members=(8 if mlp_width(n_rows, sizes) == 64 else 4) if packed else 1,
         averaging=0.97,
         patience=n_epochs // 3,
     )

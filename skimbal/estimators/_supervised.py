@@ -37,17 +37,17 @@ class SupervisedEstimator(NeuralEstimator):
         most_members: int = 8,
     ) -> None:
         """Set ``net_``, and the scale and bias that turn its logits into balanced ones."""
-        reader, n_outputs = job.rows.reader, sum(job.labels.sizes) - len(job.labels.sizes)
+        reader, sizes = job.rows.reader, job.labels.sizes
         continuous = reader.continuous.tolist() if isinstance(reader, TableReader) else []
         blueprint, pretrained, module = choose_backbone(
             self.backbone, self.pretrained, reader.shape, continuous
         )
-        recipe = table_recipe(len(job.rows), n_outputs, blueprint.name)
+        recipe = table_recipe(job.rows.shape, sizes, blueprint.name)
         if job.previous is not None:
             network = copy.deepcopy(job.previous.module_)
         else:
             if blueprint.name == "mlp":
-                blueprint.options.setdefault("hidden", [mlp_width(len(job.rows), n_outputs)] * 2)
+                blueprint.options.setdefault("hidden", [mlp_width(len(job.rows), sizes)] * 2)
             automatic = min(recipe.n_members, most_members) if len(reader.shape) == 1 else 1
             blueprint.n_members = or_auto(self.n_members, automatic)
             network = plan_for(blueprint).build(blueprint.build(pretrained, module))

@@ -145,7 +145,9 @@ class TripletFeatureExtractor(
             if not self._pull:
                 return unit
             balanced = self._balanced(logits.mean(1).numpy(force=True))[:, 0]
-            centre = torch.from_numpy(_SHARPNESS * balanced).softmax(1) @ torch.tensor(self.centres_)
+            centre = torch.from_numpy(_SHARPNESS * balanced).softmax(1) @ torch.tensor(
+                self.centres_
+            )
             return _unit(unit.lerp(centre, self._pull))
 
         return self._as_features(self._forward(X, features))

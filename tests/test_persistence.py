@@ -1,0 +1,235 @@
+"""Saving, loading and pickling."""
+
+import json
+import pickle
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+import timm
+import torch
+from imblearn.over_sampling import SMOTE
+from imblearn.pipeline import make_pipeline
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import (
+    blobs,
+    described,
+    each_estimator,
+    each_neural,
+    output,
+    pictures,
+    quick,
+    small_module,
+)
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.exceptions import NotFittedError
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from skorch.callbacks import EarlyStopping, LRScheduler
+
+import skimbal
+from skimbal import ABNZeroShotClassifier, CostSensitiveSVC, TripletFeatureExtractor
+from skimbal.persistence._file import _checksum
+
+VERSION_1 = Path(__file__).parent / "format_1"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.skimbal"
+
+
+def reloaded(model, path, **options):
+    skimbal.save(model, path)
+    return skimbal.load(path, **options)
+
+
+@each_estimator
+@pytest.mark.parametrize("data", [blobs, pictures])
+def test_every_way_of_storing_keeps_the_model(cls, data, path):
+    X, y = data()
+    model = quick(cls).fit(X, np.array(["né", "$x$"])[y])
+    state = torch.get_rng_state()
+    copies = [reloaded(model, path), pickle.loads(pickle.dumps(model))]
+    assert torch.equal(state, torch.get_rng_state())
+    joblib.dump(model, path)
+    for same in [*copies, joblib.load(path)]:
+        assert_array_equal(output(same, X), output(model, X))
+        assert_array_equal(same.classes_, model.classes_)
+        assert same.get_params() == model.get_params()
+        assert list(getattr(same, "history_", [])) == list(getattr(model, "history_", []))
+
+
+def test_parameters_survive_and_refit_to_the_same_model(path):
+    X, y = blobs()
+    frame = pd.DataFrame({"x": X[:, 1], "kind": np.where(X[:, 0] > 2, "big", None)})
+    model = quick(
+        loss_scheduler="composite",
+        loss_scheduler__p=0.6,
+        optimizer=torch.optim.RMSprop,
+        optimizer__alpha=0.9,
+        loss="focal",
+        loss__gamma=1.0,
+        cost_matrix=pd.DataFrame([[0, 1], [9, 0]]),
+        prior=pd.Series([0.7, 0.3]),
+        callbacks=[
+            EarlyStopping(),
+            ("lr", LRScheduler(torch.optim.lr_scheduler.StepLR, step_size=1)),
+        ],
+    ).fit(frame, y)
+    loaded = reloaded(model, path)
+    assert_array_equal(loaded.predict(frame), model.predict(frame))
+    assert_array_equal(output(clone(loaded).fit(frame, y), frame), output(model, frame))
+    assert len(loaded.set_params(warm_start=True).fit(frame, y).history_) == 4
+
+
+def test_a_zero_shot_model_still_learns_new_classes(path):
+    X, y, table = described()
+    model = quick(ABNZeroShotClassifier, class_attributes=pd.DataFrame(table[:18])).fit(
+        X[y < 16], y[y < 16]
+    )
+    grown = [
+        m.with_classes({19: table[19]}).predict_proba(X) for m in (model, reloaded(model, path))
+    ]
+    assert_array_equal(*grown)
+
+
+def test_pipelines_with_other_libraries_steps(path):
+    X, y = blobs()
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": np.where(X[:, 2] > 0, "up", "down")})
+    columns = make_column_transformer((SimpleImputer(), ["a", "b"]), (OneHotEncoder(), ["c"]))
+    steps = (
+        columns,
+        StandardScaler(),
+        SMOTE(random_state=0),
+        quick(TripletFeatureExtractor),
+        CostSensitiveSVC(),
+    )
+    pipeline = make_pipeline(*steps).fit(frame, y)
+    assert_array_equal(output(reloaded(pipeline, path), frame), output(pipeline, frame))
+    with pytest.raises(TypeError, match="cannot store"):
+        skimbal.save(
+            make_pipeline(FunctionTransformer(lambda X: X), CostSensitiveSVC()).fit(X, y), path
+        )
+    assert len(skimbal.load(path)) == 5
+
+
+@pytest.mark.parametrize("solver", ["smo", "sgd"])
+def test_a_sparse_svm(solver, path):
+    X, y = blobs(width=40)
+    X = sparse.csr_array(X * (X > 2))
+    model = CostSensitiveSVC(solver=solver).fit(X, y)
+    assert_array_equal(output(reloaded(model, path), X), output(model, X))
+
+
+@each_neural
+def test_a_users_module_is_passed_in(cls, path):
+    X, y = blobs()
+    model = quick(cls, backbone=small_module(norm=True)).fit(X, y)
+    with pytest.raises(ValueError, match="your own module, a Sequential"):
+        reloaded(model, path)
+    with pytest.raises(ValueError, match="does not match"):
+        skimbal.load(path, backbone=small_module())
+    assert_array_equal(
+        output(skimbal.load(path, backbone=small_module(norm=True)), X), output(model, X)
+    )
+
+
+def test_training_code_is_left_out_and_asked_for_again(path):
+    X, y = blobs()
+    model = quick(augment=lambda batch: batch).fit(X, y)
+    loaded = reloaded(model, path)
+    assert_array_equal(output(loaded, X), output(model, X))
+    with pytest.raises(ValueError, match="augment, which is code and was not saved"):
+        loaded.fit(X, y)
+
+
+def test_loading_a_pretrained_model_downloads_nothing(path, monkeypatch):
+    create, asked = timm.create_model, []
+
+    def offline(name, pretrained, **options):
+        asked.append(pretrained)
+        return create(name, **options)
+
+    monkeypatch.setattr(timm, "create_model", offline)
+    X, y = pictures((3, 3), (48, 48, 3))
+    model = quick(max_epochs=1).fit(X, y)
+    assert_array_equal(output(reloaded(model, path), X), output(model, X))
+    assert asked == [True, False]
+
+
+@each_neural
+def test_a_file_is_the_size_of_the_weights_and_holds_no_rows(cls, path):
+    X, y = blobs((3000, 300), width=40)
+    model = quick(cls).fit(X, y)
+    skimbal.save(model, path)
+    weights = sum(tensor.nbytes for tensor in model.net_.module_.state_dict().values())
+    for content in (path.read_bytes(), pickle.dumps(model)):
+        assert len(content) < 1.1 * weights + 30_000
+        assert not any(row.tobytes() in content for row in X[::10])
+
+
+def rewrite(path, **changes):
+    with safetensors.safe_open(path, "numpy") as file:
+        metadata = file.metadata() | changes
+    arrays = safetensors.numpy.load(path.read_bytes())
+    metadata["sha256"] = _checksum(metadata["model"], arrays)
+    path.write_bytes(safetensors.numpy.save(arrays, metadata))
+
+
+def test_damaged_foreign_and_newer_files_are_explained(path):
+    skimbal.save(quick().fit(*blobs()), path)
+    whole = path.read_bytes()
+    flipped = whole[:-9] + bytes([whole[-9] ^ 1]) + whole[-8:]
+    for content in (
+        whole[:-100],
+        whole[:50],
+        b"",
+        flipped,
+        pickle.dumps([1]),
+        safetensors.numpy.save({}),
+    ):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=r"model\.skimbal' is damaged"):
+            skimbal.load(path)
+    path.write_bytes(whole)
+    for kind in ("object", "peer", "constant"):
+        rewrite(
+            path, model=json.dumps([kind, "subprocess.Popen", *[["dict"]] * (kind != "constant")])
+        )
+        with pytest.raises(ValueError, match="does not build"):
+            skimbal.load(path)
+    rewrite(path, version="2")
+    with pytest.raises(ValueError, match="Upgrade skimbal"):
+        skimbal.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    model = quick().fit(*blobs())
+    skimbal.save(model, path)
+    before = path.read_bytes()
+    with pytest.raises(NotFittedError):
+        skimbal.save(quick(), path)
+
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        skimbal.save(model.set_params(prior="empirical"), path)
+    assert list(path.parent.iterdir()) == [path] and path.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["dcl", "dcl_images", "triplet", "svc", "abn"])
+def test_version_1_files_open(name):
+    """These files are what users have stored. Never write them again."""
+    record = json.loads((VERSION_1 / f"{name}.json").read_text())
+    X = pd.DataFrame(record["X"]) if isinstance(record["X"], dict) else np.array(record["X"])
+    model = skimbal.load(VERSION_1 / f"{name}.skimbal")
+    assert_allclose(output(model, X), record["output"], atol=1e-4)
+    assert clone(model).get_params().keys() == model.get_params().keys()

@@ -37,22 +37,27 @@ def cnn():
     )
 
 
+def stock_skorch(module, width, n_classes, **settings):
+    return NeuralNetClassifier(
+        nn.Sequential(copy.deepcopy(module), nn.Linear(width, n_classes)),
+        criterion=nn.CrossEntropyLoss,
+        optimizer=torch.optim.AdamW,
+        train_split=None,
+        iterator_train__shuffle=True,
+        verbose=0,
+        device=DEVICE,
+        **settings,
+    )
+
+
 def compare(name, module, X, y, X_test, y_test, *, repeats=3, **settings):
     """Print ratios of the best of a few runs, which take turns."""
-    settings |= {"lr": 1e-3, "device": DEVICE}
+    settings |= {"lr": 1e-3}
     with torch.no_grad():
         width = module.eval()(torch.tensor(X[:2])).shape[1]
 
     def stock():
-        return NeuralNetClassifier(
-            nn.Sequential(copy.deepcopy(module), nn.Linear(width, y.max() + 1)),
-            criterion=nn.CrossEntropyLoss,
-            optimizer=torch.optim.AdamW,
-            train_split=None,
-            iterator_train__shuffle=True,
-            verbose=0,
-            **settings,
-        )
+        return stock_skorch(module, width, y.max() + 1, **settings)
 
     def ours():
         return presets.cross_entropy(backbone=module, random_state=0, **settings)

@@ -12,6 +12,9 @@ import torch
 
 from skimbal._files import replacing
 
+# The kinds of global variable that count as part of a function that reads them.
+_SETTINGS = (int, float, str, tuple, np.ndarray, torch.nn.Module)
+
 
 class Checkpoints:
     """The one file from which a run of training resumes."""
@@ -77,7 +80,9 @@ def _parts(thing: Any) -> Any:
         return sorted(thing, key=repr)
     if isinstance(thing, FunctionType):
         cells = [cell.cell_contents for cell in thing.__closure__ or ()]
-        return [thing.__code__, thing.__defaults__, *cells]
+        read = [thing.__globals__.get(name) for name in thing.__code__.co_names]
+        settings = [value for value in read if isinstance(value, _SETTINGS)]
+        return [thing.__code__, thing.__defaults__, *cells, *settings]
     if isinstance(thing, CodeType):
         return [thing.co_code, thing.co_consts, thing.co_names]
     if isinstance(thing, functools.partial):

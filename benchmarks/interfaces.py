@@ -178,7 +178,8 @@ def chores(args):
     compare("import skimbal", "import skorch", fresh("import skimbal"), fresh("import skorch"))
     data = "import numpy; X = numpy.random.rand(500, 9).astype('f4'); y = (X[:, 0] > 0.9) * 1"
     ours = f"{data}; import skimbal; skimbal.presets.cross_entropy(max_epochs=10).fit(X, y)"
-    theirs = f"{data}; import skorch.toy as t, skorch; skorch.NeuralNetClassifier(t.make_classifier(input_units=9), verbose=0).fit(X, y)"
+    stock = "skorch.NeuralNetClassifier(skorch.toy.make_classifier(input_units=9), verbose=0)"
+    theirs = f"{data}; import skorch.toy; {stock}.fit(X, y)"
     compare("first fit in a new process", "stock skorch", fresh(ours), fresh(theirs))
 
     X, y = table(3000)

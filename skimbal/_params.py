@@ -42,6 +42,7 @@ class Configured:
         return {"part": self.part, **self.options}
 
     def set_params(self, **options: Any) -> Self:
+        self.part = options.pop("part", self.part)
         self.options = {**self.options, **options}
         return self
 

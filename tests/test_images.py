@@ -2,6 +2,7 @@
 
 import copy
 import struct
+import weakref
 import zlib
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from safetensors.torch import save_file
-from samples import as_files, blobs, each_neural, output, pictures, quick
+from samples import as_files, blobs, each_estimator, each_neural, output, pictures, quick
 from sklearn.model_selection import GridSearchCV
 from torch import nn
 from torch.utils.data import Dataset, TensorDataset
@@ -47,7 +48,7 @@ def every_form(X, y, folder):
     ]
 
 
-@each_neural
+@each_estimator
 def test_every_form_gives_one_result(cls, tmp_path):
     X, y = pictures()
     model = quick(cls).fit(X, y)
@@ -75,11 +76,9 @@ def test_files_beyond_the_cache_give_the_same_model(tmp_path):
 
 
 def test_a_lazy_dataset_is_never_held_whole():
-    import weakref
-
     class Counting(Dataset):
-        alive = weakref.WeakValueDictionary()
-        most = 0
+        def __init__(self):
+            self.alive, self.most = weakref.WeakValueDictionary(), 0
 
         def __len__(self):
             return 300
@@ -143,7 +142,7 @@ def test_a_bad_file_is_named(fault, tmp_path):
         quick().fit(paths, y)
 
 
-@each_neural
+@each_estimator
 def test_other_ranges_and_shapes_are_refused(cls):
     X, y = pictures()
     model = quick(cls).fit(X / 255, y)
@@ -161,12 +160,8 @@ def test_other_ranges_and_shapes_are_refused(cls):
         output(quick(cls).fit(X.astype(float), y), X / 255)
 
 
-def test_svc_reads_pixels_and_checks_their_shape():
-    X, y = pictures()
-    model = CostSensitiveSVC().fit(X, y)
-    assert model.score(*pictures(seed=1)) == 1
-    with pytest.raises(ValueError, match=r"shape \(3, 12, 10\)"):
-        model.predict(X.transpose(0, 3, 1, 2))
+def test_svc_reads_pixels():
+    assert CostSensitiveSVC().fit(*pictures()).score(*pictures(seed=1)) == 1
 
 
 def test_the_default_learns_a_rare_class_of_images():

@@ -117,6 +117,28 @@ def test_spaces_and_question_marks_read_like_a_clean_file():
     assert_array_equal(output(quick().fit(typed, y), typed), output(quick().fit(clean, y), clean))
 
 
+def test_columns_that_would_be_misread_are_named():
+    X, y = blobs(width=2)
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    for match, bad in {
+        "'b' holds numbers written as text": frame.assign(
+            b=frame.b.astype(str).str.replace(".", ",")
+        ),
+        "'b' names image files": frame.assign(b="cat.jpg"),
+        "nothing to learn from": pd.DataFrame({"id": [f"row {i}" for i in range(len(y))]}),
+    }.items():
+        with pytest.raises(ValueError, match=match):
+            quick().fit(bad, y)
+    with pytest.raises(ValueError, match="Column 1 of y has no labels"):
+        quick().fit(X, np.c_[y, y * np.nan])
+
+
+@pytest.mark.parametrize("cls, n_classes", [(DCLClassifier, 20_001), (CostSensitiveSVC, 1001)])
+def test_too_many_classes_are_refused(cls, n_classes):
+    with pytest.raises(ValueError, match=f"limit is {n_classes - 1}"):
+        cls().fit(np.arange(n_classes)[:, None], np.arange(n_classes))
+
+
 def test_text_in_a_numeric_column_is_named():
     X, y = blobs(width=2)
     frame = pd.DataFrame(X, columns=["a", "b"])

@@ -6,7 +6,13 @@
 
 from skimbal._inputs._attribute_table import read_attribute_table
 from skimbal._inputs._columns import check_column_names
-from skimbal._inputs._entrance import labels_of, open_data, open_training_data, take_rows
+from skimbal._inputs._entrance import (
+    as_pixel_table,
+    labels_of,
+    open_data,
+    open_training_data,
+    take_rows,
+)
 from skimbal._inputs._images import ImageReader
 from skimbal._inputs._items import is_path
 from skimbal._inputs._rows import (
@@ -20,17 +26,19 @@ from skimbal._inputs._rows import (
     read_weights,
 )
 from skimbal._inputs._scaling import robust_statistics, soft_clip
-from skimbal._inputs._sources import Reader, Source, TensorSource
+from skimbal._inputs._sources import CHUNK_VALUES, Reader, Source, TensorSource
 from skimbal._inputs._tables import TableReader
 from skimbal._inputs._targets import Labels, class_counts, label_columns, read_targets
 
 __all__ = [
+    "CHUNK_VALUES",
     "ImageReader",
     "Labels",
     "Reader",
     "Source",
     "TableReader",
     "TensorSource",
+    "as_pixel_table",
     "assign_folds",
     "check_column_names",
     "class_counts",

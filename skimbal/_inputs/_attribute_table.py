@@ -17,6 +17,7 @@ def read_attribute_table(table: Any) -> tuple[NDArray, NDArray, list[str] | None
     dict from class to description, or an array whose row ``i`` describes label ``i``.
     """
     names = None
+    rows: list[Any]
     if is_frame(table):
         names, columns = list(map(str, table.columns)), list(map(np.asarray, columns_of(table)))
         if columns and isinstance(columns[0][0], str):

@@ -1,6 +1,7 @@
 """Columns of frames and object arrays as numbers: text and categories become codes."""
 
 import math
+import re
 from collections import defaultdict
 from numbers import Real
 from typing import Any
@@ -10,7 +11,10 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
+from skimbal._inputs._items import is_path
+
 MAX_CATEGORIES = 256
+_FORMATTED_NUMBER = re.compile(r"(?=.*[,%$€£])[-+]?[$€£]? ?\d[\d., ]*[%€]?")
 # What people write in a column of numbers where one is missing.
 _GAP_MARKS = frozenset({"", "?", "-", ".", "na", "n/a", "#n/a", "none", "null", "unknown"})
 
@@ -62,7 +66,7 @@ def learn_categories(X: Any, weights: NDArray) -> dict[int, list[str]]:
         values = np.asarray(column)
         if declared or values.dtype.kind in "OUT":
             distinct, inverse = _factorize(values, _name(column, j))
-            if declared or any(_number(value) is None for value in distinct):
+            if declared or _holds_words(distinct, _name(column, j)):
                 totals: dict[str, float] = defaultdict(float)
                 for value, total in zip(distinct, np.bincount(inverse, weights), strict=True):
                     totals[_category(value)] += total
@@ -99,6 +103,20 @@ def encode_columns(X: Any, categories: dict[int, list[str]]) -> NDArray:
                 f"Column {_name(column, j)} contains infinity or a value too large for float32."
             )
     return table
+
+
+def _holds_words(distinct: list[Any], name: str) -> bool:
+    """Tell categories from numbers, and refuse text that would be misread as categories."""
+    numbers = [_number(value) for value in distinct]
+    words = [str(v).strip() for v, number in zip(distinct, numbers, strict=True) if number is None]
+    if words and all(map(is_path, words)):
+        raise ValueError(f"Column {name} names image files. Pass it alone as X, or drop it.")
+    if len(words) > 10 and all(map(_FORMATTED_NUMBER.fullmatch, words)):
+        raise ValueError(
+            f"Column {name} holds numbers written as text, such as {words[0]!r}. Convert it, for "
+            'example with read_csv(decimal=","); or, if they are codes, make it categorical.'
+        )
+    return bool(words) or all(math.isnan(number or 0) for number in numbers)
 
 
 def _name(column: Any, j: int) -> str:

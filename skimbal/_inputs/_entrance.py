@@ -62,6 +62,20 @@ def open_data(
     return reader.open(data, cache_bytes)
 
 
+def as_pixel_table(X: Any, reader: ImageReader | None, fitting: bool) -> tuple[Any, Any]:
+    """Return images as one row of pixels each, with their reader; or else ``X`` and None."""
+    if reader is None and (not fitting or (len(getattr(X, "shape", ())) == 2 and X.shape[1] > 1)):
+        return (to_numpy(X) if isinstance(X, torch.Tensor) else X), None
+    if reader is None:
+        data, images = _classify(X, None)
+        if not images:
+            return data, None
+        reader = ImageReader.for_data(data, None, shrink=True)
+    source = open_data(reader, X)
+    chunks = source.chunks(np.arange(len(source)))
+    return torch.cat([reader.prepare(chunk).flatten(1) for chunk in chunks]).numpy(), reader
+
+
 def labels_of(X: Any, y: Any) -> Any:
     """Return ``y``; or, if there is none, the labels that a Dataset's items carry."""
     if y is not None or not isinstance(X, Dataset) or isinstance(X, IterableDataset):

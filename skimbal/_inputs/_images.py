@@ -1,6 +1,7 @@
 """Images in any layout and range, as (channels, height, width) with values in [0, 1]."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -77,6 +78,11 @@ class ImageReader(Reader):
         return self.wanted_shape
 
     @property
+    def standardised(self) -> bool:
+        """Whether the user has centred the pixels already."""
+        return self.low < -0.25 * self.high
+
+    @property
     def _white(self) -> float:
         """The value that is read as 1 in an array that is not 8-bit."""
         extent = max(self.high, -self.low)
@@ -99,7 +105,7 @@ class ImageReader(Reader):
             for row in rows.tolist():  # each is shrunk before the next is decoded
                 item = unwrap(X[row])[0]
                 if is_picture(item):
-                    images.append(self._resize(_to_tensor(decode(item, self.shape)[None], True)))
+                    images.append(self._convert(decode(item, self.shape)[None], last=True))
                 else:
                     images.append(self._convert(np.asarray(item)[None]))
             if len({image.dtype for image in images}) > 1:
@@ -109,14 +115,15 @@ class ImageReader(Reader):
         files = isinstance(X, (list, np.ndarray)) and all(is_path(item) for item in X)
         return LazySource(len(X), self.shape, load, files, cache_bytes)
 
-    def _convert(self, array: NDArray) -> Tensor:
-        channels = channels_first(array.shape[1:])[0]
-        if channels != self.shape[0]:
-            raise ValueError(f"X has {channels} channels, but the fit had {self.shape[0]}.")
-        last = array.ndim == 3 or array.shape[3] < array.shape[1]
+    def _convert(self, array: NDArray, last: bool = False) -> Tensor:
+        """Convert a batch; ``last`` says that its channels are known to be the last axis."""
+        last = last or array.ndim == 3 or array.shape[-1] < array.shape[1]
         array = array[..., None] if array.ndim == 3 else array
+        channels = array.shape[-1 if last else 1]
+        if array.ndim != 4 or channels != self.shape[0]:
+            raise ValueError(f"X has {channels} channels, but the fit had {self.shape[0]}.")
         if _check_dtype(array) == np.uint8:
-            if self.low < -0.25 * self.high or self._white > 255:
+            if self.standardised or self._white > 255:
                 raise ValueError(f"X has 8-bit pixels, but the fit had {self._range}.")
             return self._resize(_to_tensor(np.array(array), last))
         with np.errstate(over="ignore"):
@@ -149,9 +156,9 @@ class ImageReader(Reader):
             return images
         return F.interpolate(images, self.shape[1:], mode="bilinear", antialias=True)
 
-    def survey(self, source: Source, rows: NDArray) -> NDArray:
+    def survey(self, chunks: Iterable[Tensor]) -> NDArray:
         keys = []
-        for chunk in source.chunks(rows):
+        for chunk in chunks:
             pixels = list(chunk.permute(0, 2, 3, 1).contiguous().flatten(1).numpy())
             if chunk.dtype != torch.uint8:  # 8-bit images get one key however they are stored
                 as_bytes = [(image * 255).round().clip(0, 255).astype(np.uint8) for image in pixels]

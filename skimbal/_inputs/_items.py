@@ -11,7 +11,11 @@ import torch
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
-IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+# HEIC needs a Pillow plug-in. It is listed so that such photos give an error, and are not skipped.
+IMAGE_SUFFIXES = (
+    *(".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpeg", ".jpg"),
+    *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +86,8 @@ def decode(item: Any, shape: tuple[int, ...]) -> NDArray[np.uint8]:
         if image is not item:
             image.draft(None, (2 * max(shape),) * 2)
         image = ImageOps.exif_transpose(image)
+        if image.mode == "F":
+            raise ValueError("its pixels are floats of unknown range; pass them as an array")
         if image.mode.startswith("I"):
             image = Image.fromarray((np.asarray(image).clip(0, 65535) / 257).round().astype("u1"))
         if image.has_transparency_data:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -11,7 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-_CHUNK_VALUES = 2**21
+from skimbal._progress import progress_bar
+
+#: How many values to handle at once: enough to hide Python, few enough for a processor's cache.
+CHUNK_VALUES = 2**21
 
 
 class Source(ABC):
@@ -23,8 +26,7 @@ class Source(ABC):
     def __init__(self, n_rows: int, shape: tuple[int, ...]) -> None:
         self.n_rows = n_rows
         self.shape = shape
-        #: How many rows to handle at once: enough to hide Python, few enough for the cache.
-        self.chunk_rows = max(1, _CHUNK_VALUES // math.prod(shape))
+        self.chunk_rows = max(1, CHUNK_VALUES // math.prod(shape))
 
     def __len__(self) -> int:
         return self.n_rows
@@ -33,9 +35,10 @@ class Source(ABC):
     def take(self, rows: NDArray) -> Tensor:
         """Return the given rows: float32, or uint8 for 8-bit pixels."""
 
-    def chunks(self, rows: NDArray) -> Iterator[Tensor]:
+    def chunks(self, rows: NDArray, verbose: bool | int | str = False) -> Iterator[Tensor]:
         """Yield the given rows, a chunk at a time."""
-        for start in range(0, len(rows), self.chunk_rows):
+        starts = range(0, len(rows), self.chunk_rows)
+        for start in progress_bar(verbose, starts, desc="reading", leave=False):
             yield self.take(rows[start : start + self.chunk_rows])
 
     def to(self, device: torch.device) -> "Source":
@@ -99,6 +102,9 @@ class LazySource(Source):
         self.cache = cache.permute(0, 3, 1, 2)
         self.cached = np.zeros(n_rows, dtype=bool)
 
+    def to(self, device: torch.device) -> Source:
+        return super().to(device) if self.prefetch else self
+
     def take(self, rows: NDArray) -> Tensor:
         if not self.prefetch:
             return self.load(rows)
@@ -134,7 +140,7 @@ class Reader(ABC):
         """Check that ``X`` is like the training data, and return its rows."""
 
     @abstractmethod
-    def survey(self, source: Source, rows: NDArray) -> NDArray:
+    def survey(self, chunks: Iterable[Tensor]) -> NDArray:
         """Read the training rows once, and return a key for each that equal rows share."""
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """Tables: arrays, frames and sparse matrices, scaled robustly for a network."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -84,17 +85,19 @@ class TableReader(Reader):
             X = X @ sparse.csr_array(fold, shape=(self.n_features, min(n, FOLDED_WIDTH)))
         return ArraySource(X, X.shape[1:], _to_float32)
 
-    def survey(self, source: Source, rows: NDArray) -> NDArray:
+    def survey(self, chunks: Iterable[Tensor]) -> NDArray:
         keys, low, high = [], np.float32(np.nan), np.float32(np.nan)
-        gaps = np.zeros(source.shape, dtype=bool)
-        for chunk in source.chunks(rows):
+        gaps: Any = False
+        for chunk in chunks:
             values = chunk.numpy() + np.float32(0)  # makes -0.0 equal to 0.0
             keys.append(row_keys(values))
             low, high = np.fmin(low, np.fmin.reduce(values)), np.fmax(high, np.fmax.reduce(values))
-            gaps |= np.isnan(values).any(axis=0)
+            gaps = gaps | np.isnan(values).any(axis=0)
         self.numeric = np.setdiff1d(np.arange(len(gaps)), list(self.categories)).astype(np.int64)
         self.gappy = np.flatnonzero(gaps & self.flag_gaps)
         self.spread = np.nan_to_num(np.asarray(high / 2 - low / 2))[self.numeric]
+        if self.shape == (0,):
+            raise ValueError("X has nothing to learn from: no text value occurs in two rows.")
         return np.concatenate(keys)
 
     def learn(self, source: Source, sample: NDArray) -> None:

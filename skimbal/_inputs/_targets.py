@@ -11,6 +11,8 @@ from sklearn.utils.validation import column_or_1d
 
 from skimbal._inputs._columns import columns_of, is_frame, is_missing
 
+MAX_CLASSES = 20_000
+
 
 @dataclass
 class Labels:
@@ -64,14 +66,19 @@ def read_targets(y: Any, weights: NDArray, multi: bool = False) -> tuple[NDArray
             f"{len(columns[0][0])}."
         )
     classes = [np.unique(values[weights[labelled] > 0]) for labelled, values in columns]
+    for j, found in enumerate(classes):
+        if not len(found):
+            raise ValueError(f"Column {j} of y has no labels at all.")
+        if len(found) > MAX_CLASSES:
+            raise ValueError(
+                f"y has {len(found)} classes; the limit is {MAX_CLASSES}. Is it an ID?"
+            )
     if is_matrix:
         classes = _complete_binary(classes)
     if max(map(len, classes)) < 2:
         raise ValueError(f"y needs at least 2 classes; got 1 class, {classes[0].tolist()}.")
     codes = np.full((len(weights), len(columns)), -1)
     for j, ((labelled, values), known) in enumerate(zip(columns, classes, strict=True)):
-        if not len(known):
-            raise ValueError(f"Column {j} of y has no labels at all.")
         codes[labelled, j] = np.searchsorted(known, values)
     rows = np.flatnonzero((weights > 0) & (codes >= 0).any(axis=1))
     return rows, Labels(classes, is_matrix), codes[rows]

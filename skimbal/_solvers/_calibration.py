@@ -9,6 +9,8 @@ from torch import Tensor
 # for a bias in proportion to the log of a class's size, and for each class's own bias.
 _SCALE_DOUBT, _RARITY_DOUBT, _CLASS_DOUBT = 1.0, 0.3, 0.4
 _SMALLEST_SCALE = 1e-3
+# Newton's method takes time cubic in the classes. With more than these, logits stay as they are.
+_MOST_CLASSES = 2000
 
 
 class Calibration(NamedTuple):
@@ -41,6 +43,9 @@ def calibrate(
         1e-9
     )
     evidence = evidence * (n_present > 1)
+    if n_classes > _MOST_CLASSES:
+        loss = -(weight * truth * z.log_softmax(1)).sum((1, 2)).mean()
+        return Calibration(z.new_ones(len(z), 1), z.new_zeros(len(z), n_classes), float(loss))
     precision = _prior_precision(counts.double(), held > 0)
     start = torch.zeros(len(z), n_classes + 1, dtype=z.dtype)
     start[:, 0] = 1

@@ -60,7 +60,7 @@ def optimise_block(
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _position_of_largest(bits: NDArray) -> int:
+def _position_of_largest(bits: NDArray) -> np.int32:
     # Positive floats are ordered like their bits, and these two loops vectorise; argmax does not.
     best = np.int32(0)
     for t in range(len(bits)):

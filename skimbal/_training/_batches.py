@@ -1,5 +1,6 @@
 """Rows, and batches of them that are slices of a few large fetches."""
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from skorch.dataset import Dataset
 from torch import Tensor
 
-from skimbal._inputs import Reader, Source
+from skimbal._inputs import CHUNK_VALUES, Reader, Source
 
 
 @dataclass
@@ -78,7 +79,8 @@ def iterate(
     """Yield batches of prepared input, each with its slice of every array in ``extras``."""
     prepare = rows.reader.prepare if rows.reader else lambda raw: raw
     sizes = batch_sizes(len(rows), batch_size)
-    per_chunk = max(1, rows.source.chunk_rows // batch_size)
+    row_size = max(math.prod(rows.source.shape), math.prod(rows.shape[1:]))
+    per_chunk = max(1, CHUNK_VALUES // (row_size * batch_size))
     groups = [sizes[start : start + per_chunk] for start in range(0, len(sizes), per_chunk)]
     spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *map(sum, groups)]))]
     fetched = _fetch(rows.source, [rows.index[span] for span in spans])

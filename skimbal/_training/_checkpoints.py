@@ -2,9 +2,8 @@
 
 import functools
 import hashlib
-import os
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -83,11 +82,15 @@ def _parts(thing: Any) -> Any:
         read = [thing.__globals__.get(name) for name in thing.__code__.co_names]
         settings = [value for value in read if isinstance(value, _SETTINGS)]
         return [thing.__code__, thing.__defaults__, *cells, *settings]
+    if isinstance(thing, MethodType):
+        return [thing.__func__, thing.__self__]
+    if isinstance(thing, np.random.RandomState):
+        return thing.get_state()
     if isinstance(thing, CodeType):
         return [thing.co_code, thing.co_consts, thing.co_names]
     if isinstance(thing, functools.partial):
         return [thing.func, thing.args, thing.keywords]
     if hasattr(thing, "columns"):
         return [list(thing.columns), list(getattr(thing, "index", ())), thing.to_numpy()]
-    is_instance = hasattr(thing, "__dict__") and not isinstance(thing, (type, type(os)))
+    is_instance = hasattr(thing, "__dict__") and not isinstance(thing, (type, ModuleType))
     return [vars(thing)] if is_instance else None

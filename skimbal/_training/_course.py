@@ -65,10 +65,10 @@ class Course:
     lr_schedule: Callable[[float], float] | None = None
     augment: Callable[[Tensor, float], Tensor] | None = None
     #: The backbone stays as it is until the history has this many epochs.
-    freeze_epochs: int = 0
+    freeze_epochs: float = 0
     #: The decay, for each step, of a moving average that stands in for the weights.
     averaging: float = 0.0
     #: If set, stop after this many epochs with no gain in validation, and keep the best one.
     patience: int | None = None
     checkpoints: Checkpoints | None = None
-    verbose: bool | str = False
+    verbose: bool | int | str = False

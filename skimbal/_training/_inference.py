@@ -33,12 +33,12 @@ def for_inference(network: nn.Module, n_rows: int) -> Any:
     for sequence, i in _foldable(network):
         pooled = isinstance(sequence[i + 1], nn.MaxPool2d)
         norm = i + 1 + pooled
-        sequence[i] = fuse_conv_bn_eval(sequence[i], sequence[norm])  # type: ignore[arg-type]
+        sequence[i] = fuse_conv_bn_eval(sequence[i], sequence[norm])
         sequence[norm] = nn.Identity()
     return network
 
 
-def _foldable(network: nn.Module) -> list[tuple[nn.Sequential, int]]:
+def _foldable(network: nn.Module) -> list[tuple[Any, int]]:
     """Find convolutions that are followed by batch norm, perhaps after max pooling."""
     found = []
     for sequence in plain_sequences(network):

@@ -2,7 +2,6 @@
 
 import json
 import math
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,9 +11,10 @@ import torch
 from skorch.callbacks import Checkpoint, EarlyStopping, TrainEndCheckpoint
 from skorch.history import History
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from skimbal._device import seed_torch, thread_limit
+from skimbal._inputs import TableReader
+from skimbal._progress import progress_bar
 from skimbal._training._batches import Rows, batch_sizes, iterate
 from skimbal._training._callbacks import (
     callback_state,
@@ -44,7 +44,7 @@ class TrainingLoop:
         self.callbacks = [callback for _, callback in net.callbacks_]
         self.watched = any(map(watches_batches, self.callbacks))
         work = net.batch_size * sum(parameter.numel() for parameter in self.stepper.parameters)
-        self.tiny = len(course.train.shape) == 2 and work < _WORTH_THREADS and course.train.reader
+        self.tiny = isinstance(course.train.reader, TableReader) and work < _WORTH_THREADS
         self.average = MovingAverage(self.network, course.averaging)
         self.best = BestEpoch()
         self.epoch = 0
@@ -197,15 +197,11 @@ class TrainingLoop:
         if unsaved := vars(self.net).pop("unsaved", None):
             raise unsaved
 
-    def _progress_bar(self) -> tqdm:
-        verbose = self.course.verbose
-        interactive = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-        return tqdm(
+    def _progress_bar(self) -> Any:
+        return progress_bar(
+            not self.course.team.rank and self.course.verbose,
             total=self.course.n_epochs,
             initial=self.epoch,
-            disable=bool(self.course.team.rank)
-            or not (interactive if verbose == "auto" else verbose),
-            delay=3 if verbose == "auto" else 0,
             bar_format="{l_bar}{bar}| epoch {n:.1f}/{total} [{elapsed}<{remaining}{postfix}]",
         )
 

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from skimbal._device import CPU
 from skimbal._files import replacing
 from skimbal._inputs import open_data
+from skimbal._progress import progress_bar
 from skimbal._training._batches import Rows, iterate
 from skimbal._training._callbacks import history_as_json
 from skimbal._training._course import Course, Objective
@@ -32,6 +33,8 @@ class Net(NeuralNet):
     It reads the estimator's kinds of input. Its own ``predict`` and ``predict_proba`` give class
     numbers and the uncalibrated softmax, which is what scoring callbacks see.
     """
+
+    device: Any
 
     def __init__(
         self,
@@ -106,10 +109,21 @@ class Net(NeuralNet):
                 outputs = network(x.double() if network.exact else x)
             yield outputs
 
-    def collect(self, rows: Rows, pick: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    def collect(
+        self,
+        rows: Rows,
+        pick: Callable[[Tensor, Tensor], Tensor],
+        verbose: bool | int | str = False,
+    ) -> Tensor:
         """Return ``pick(logits, embedding)`` for all rows, on the CPU."""
         result, start = torch.empty(0), 0
-        for outputs in self._outputs(rows):
+        batches: Any = self._outputs(rows)
+        if verbose:
+            total = -(
+                -len(rows) // prediction_batch_size(rows.shape[1:], torch.device(self.device))
+            )
+            batches = progress_bar(verbose, batches, total=total, desc="features", leave=False)
+        for outputs in batches:
             part = pick(*(o.float() if o.dtype == torch.bfloat16 else o for o in outputs))
             if not start:
                 result = torch.empty(len(rows), *part.shape[1:], dtype=part.dtype)

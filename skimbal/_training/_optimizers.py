@@ -73,7 +73,7 @@ class Stepper:
         self.counts = torch.stack([state[p]["step"] for p in active])
         for parameter, count in zip(active, self.counts, strict=True):
             state[parameter]["step"] = count
-        self.groups = []
+        self.groups: list[Any] = []
         for group in self.optimizer.param_groups:
             if members := [p for p in group["params"] if p.grad is not None]:
                 kept = (
@@ -87,7 +87,7 @@ class Stepper:
             kernel = torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_
             kernel(
                 values,
-                [parameter.grad for parameter in members],  # type: ignore[misc]
+                [parameter.grad for parameter in members],
                 means,
                 squares,
                 [],

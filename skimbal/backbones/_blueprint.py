@@ -89,13 +89,15 @@ def instantiate(backbone: Any) -> nn.Module:
 
 
 def choose_backbone(
-    backbone: Any, pretrained: Any, shape: tuple[int, ...], continuous: list[int]
+    backbone: Any, pretrained: Any, reader: Any
 ) -> tuple[Blueprint, bool | str | os.PathLike, nn.Module | None]:
-    """Resolve the ``backbone`` and ``pretrained`` parameters for rows of ``shape``.
+    """Resolve the ``backbone`` and ``pretrained`` parameters for the rows that ``reader`` prepares.
 
     Returns the blueprint and the two arguments of its ``build``.
     """
     name, options = unpack(backbone)
+    shape = reader.shape
+    continuous = reader.continuous.tolist() if len(shape) == 1 else []
     automatic = isinstance(pretrained, str) and pretrained == "auto"
     pretrained = pretrained or False
     module = None
@@ -115,6 +117,7 @@ def choose_backbone(
         raise ValueError(f"There are no pretrained weights for the backbone {name!r}.")
     if pretrained and has_weights and len(shape) == 3:
         options.setdefault("size", max(min(shape[1:]), _PRETRAINED_SIDE))
+        options.setdefault("normalise", not reader.standardised)
     if name == "mlp" and len(continuous) <= _MOST_PERIODIC:
         options.setdefault("continuous", continuous)
     return Blueprint(name, shape, 1, options), pretrained, module

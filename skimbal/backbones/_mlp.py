@@ -23,7 +23,8 @@ class PackedLinear(nn.Module):
         self.bias = nn.Parameter(torch.empty(*members, 1, n_out).uniform_(-bound, bound))
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.weight, self.bias
+        weight: Tensor = self.weight
+        bias: Tensor = self.bias
         if x.dtype == torch.float64:
             weight, bias = weight.double(), bias.double()
         return torch.addmm(bias, x, weight) if weight.ndim == 2 else torch.baddbmm(bias, x, weight)

@@ -35,6 +35,8 @@ class NamedBackbone(nn.Module):
         With ``n_levels``, features are averaged within ``grid`` x ``grid`` cells.
     frozen_levels : int, default=0
         For timm networks: how many of the first levels never train.
+    normalise : bool, default=True
+        False for images that are normalised already.
     **options
         Passed to the architecture's constructor.
     """
@@ -51,6 +53,7 @@ class NamedBackbone(nn.Module):
         n_levels: int | None = None,
         grid: int = 1,
         frozen_levels: int = 0,
+        normalise: bool = True,
         **options: Any,
     ) -> None:
         super().__init__()
@@ -65,8 +68,9 @@ class NamedBackbone(nn.Module):
         self.grid = grid if n_levels is not None else None
         if frozen_levels:
             _freeze(self.network, frozen_levels)
-        for key in ("mean", "std"):
-            self.register_buffer(key, torch.tensor(config[key]).view(-1, 1, 1))
+        for key, neutral in ("mean", 0.0), ("std", 1.0):
+            values = config[key] if normalise else [neutral] * 3
+            self.register_buffer(key, torch.tensor(values).view(-1, 1, 1))
         ratio = (size or min(shape[1:])) / min(shape[1:])
         self.size = tuple(round(side * ratio) for side in shape[1:])
         if config.get("fixed_input_size") and "img_size" not in options:
@@ -110,6 +114,7 @@ def _create(name: str, pretrained: Any, options: dict[str, Any]) -> tuple[nn.Mod
             f"name, or a module; got {name!r}."
         )
     download = pretrained is True
+    config: Any
     try:
         if from_timm:
             network = timm.create_model(name, pretrained=download, num_classes=0, **options)

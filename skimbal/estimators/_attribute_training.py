@@ -44,13 +44,15 @@ class AttributeTrainer:
         # Seen classes first, so that a row's class number is also its place here.
         self.values = np.r_[table.values[table.seen], table.values[~table.seen]]
         self.n_seen = int(table.seen.sum())
-        self.view: ViewPlan | None = None
+        self.view: ViewPlan | None = (
+            None if job.previous is None else job.previous.module_.plan.view
+        )
         self.describable = estimator.class_attributes is not None
 
         shape = job.rows.reader.shape
         backbone = automatic_backbone(estimator.backbone, estimator.pretrained, shape)
         self.blueprint, pretrained, module = choose_backbone(
-            backbone, estimator.pretrained, shape, []
+            backbone, estimator.pretrained, job.rows.reader
         )
         self.backbone = self.blueprint.build(pretrained, module)
         learns = any(parameter.requires_grad for parameter in self.backbone.parameters())
@@ -66,7 +68,7 @@ class AttributeTrainer:
         if estimator.max_epochs == "auto" and self.n_frozen < np.inf:
             self.n_epochs += self.n_frozen
         self.moves = learns and self.n_frozen < self.n_epochs
-        self.features: TensorSource | None = None
+        self.features: Any = None
 
     def describe(self, seen: NDArray) -> torch.Tensor:
         """Return the scaled descriptions of all classes, given a mask of those that train."""
@@ -86,6 +88,11 @@ class AttributeTrainer:
         history = None if stage else job.history
         if history is not None:
             network = copy.deepcopy(job.previous.module_)
+            trained_on = network.descriptions[:n_seen].cpu()
+            if not torch.equal(trained_on, descriptions[:n_seen].float()):
+                raise ValueError(
+                    "warm_start needs the seen classes' descriptions of the first fit."
+                )
         else:
             plan = AttributePlan(self.blueprint, descriptions.shape[1], len(descriptions))
             network = plan.build(copy.deepcopy(self.backbone) if self.moves else self.backbone)
@@ -144,7 +151,9 @@ class AttributeTrainer:
         net = self.estimator._net(
             self.job, self.recipe, BackboneOnly(network.backbone), Objective()
         )
-        features = net.for_prediction().collect(rows, lambda features, _: features)
+        features = net.for_prediction().collect(
+            rows, lambda features, _: features, self.estimator.verbose
+        )
         source = TensorSource(features).to(self.job.device)
         return replace(rows, reader=None, source=source, index=np.arange(len(rows)))
 

@@ -43,7 +43,7 @@ def class_values(name: str, given: Any, classes: NDArray, missing: float | None)
 def for_each_attribute(name: str, given: Any, labels: Labels, ndim: int) -> list[Any]:
     """Return a setting for each attribute, from one that they share or a list of their own."""
     n = len(labels.classes)
-    first = given[0] if isinstance(given, (list, tuple, np.ndarray)) and len(given) else None
+    first: Any = given[0] if isinstance(given, (list, tuple, np.ndarray)) and len(given) else None
     if not labels.multi or not (isinstance(first, Mapping) or np.ndim(first) == ndim):
         return [given] * n
     if len(given) != n:

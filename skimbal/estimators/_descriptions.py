@@ -40,16 +40,14 @@ class Descriptions:
         """Add the classes of another table, which may repeat known ones unchanged."""
         classes, values, names = read_attribute_table(table)
         if names and self.names:
-            if set(names) != set(self.names):
-                raise ValueError(f"Only one table has {sorted(set(names) ^ set(self.names))}.")
+            if differing := sorted(set(names) ^ set(self.names)):
+                raise ValueError(f"Only one of the two tables has the attributes {differing}.")
             values = values[:, [names.index(name) for name in self.names]]
-        if values.shape[1] != self.values.shape[1]:
-            raise ValueError(
-                f"The table has {values.shape[1]} attributes, but the fit had {self.values.shape[1]}."
-            )
+        if values.shape[1] != (width := self.values.shape[1]):
+            raise ValueError(f"The table has {values.shape[1]} attributes; the fit had {width}.")
         if isinstance(classes[0], str) != isinstance(self.classes[0], str):
             raise ValueError(f"The classes {classes.tolist()} are not of the kind that y has.")
-        rows = dict(zip(self.classes.tolist(), self.values, strict=True))
+        rows: dict[Any, NDArray] = dict(zip(self.classes.tolist(), self.values, strict=True))
         for label, row in zip(classes.tolist(), values, strict=True):
             if not np.array_equal(rows.setdefault(label, row), row):
                 raise ValueError(f"The class {label!r} is known already, with another description.")

@@ -32,7 +32,8 @@ class Job:
 
     def checkpoints(self, stage: str = "") -> Checkpoints | None:
         """Return the checkpoints of one stage of the fit."""
-        return self.checkpoint_stem and Checkpoints(Path(f"{self.checkpoint_stem}{stage}.pt"))
+        stem = self.checkpoint_stem
+        return None if stem is None else Checkpoints(Path(f"{stem}{stage}.pt"))
 
     @property
     def history(self) -> Any:

@@ -61,7 +61,7 @@ class ClassifierNetwork(Network):
         if plan.embedding_size:
             self.embed = PackedLinear(n_members, n_in, n_attributes * plan.embedding_size)
         self.separate_heads = bool(plan.embedding_size and plan.head_on_embedding)
-        if self.separate_heads:
+        if plan.embedding_size and self.separate_heads:
             self.head = PackedLinear(n_members * n_attributes, plan.embedding_size, self.n_classes)
         else:
             self.head = PackedLinear(n_members, n_in, n_attributes * self.n_classes)

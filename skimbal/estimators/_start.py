@@ -43,7 +43,7 @@ def start_job(
     if estimator.checkpoint_dir is not None or team.size > 1:
         data = [keys, rows.codes, rows.weights, labels, rows.reader]
         if valid is not None:
-            data += [copy.copy(rows.reader).survey(valid.source, valid.index), valid.codes]
+            data += [copy.copy(rows.reader).survey(valid.source.chunks(valid.index)), valid.codes]
         settings = {k: v for k, v in estimator.get_params(False).items() if k not in _INCIDENTAL}
         start = None if previous is None else previous.module_.state_dict()
         name = fingerprint(type(estimator), settings, data, start)
@@ -89,7 +89,9 @@ def _read(
             f"warm_start needs the classes of the first fit, {estimator._labels.as_lists()}; "
             f"y has {labels.as_lists()}."
         )
-    keys = (reader if previous is None else copy.copy(reader)).survey(source, used)
+    keys = (reader if previous is None else copy.copy(reader)).survey(
+        source.chunks(used, estimator.verbose)
+    )
     kept, weights = merge_rows(keys, codes, weights[used])
     rows = Rows(reader, source, used[kept], codes[kept], weights, np.full(len(kept), -1))
     if previous is None:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skimbal._inputs import TableReader
 from skimbal._params import or_auto
 from skimbal._training import Rows
 from skimbal.backbones import Blueprint, choose_backbone
@@ -20,6 +19,8 @@ from skimbal.estimators._recipes import image_recipe, mlp_width, table_recipe
 
 # Held-out rows of each class that judge an epoch, and that calibrate the final network.
 _MONITORED, _CALIBRATING = 1000, 20_000
+# With many classes there are fewer, so that their logits stay within this number.
+_MOST_LOGITS = 2**24
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -38,10 +39,7 @@ class SupervisedEstimator(NeuralEstimator):
     ) -> None:
         """Set ``net_``, and the scale and bias that turn its logits into balanced ones."""
         reader, sizes = job.rows.reader, job.labels.sizes
-        continuous = reader.continuous.tolist() if isinstance(reader, TableReader) else []
-        blueprint, pretrained, module = choose_backbone(
-            self.backbone, self.pretrained, reader.shape, continuous
-        )
+        blueprint, pretrained, module = choose_backbone(self.backbone, self.pretrained, reader)
         recipe = table_recipe(job.rows.shape, sizes, blueprint.name)
         if job.previous is not None:
             network = copy.deepcopy(job.previous.module_)
@@ -56,15 +54,18 @@ class SupervisedEstimator(NeuralEstimator):
 
         n_members = network.plan.backbone.n_members
         train, valid = job.split(n_members, self._held_out_fraction(calibrated))
-        watched = self.callbacks or job.given_valid is not None or valid is None
-        course = self._course(job, recipe, train, valid if watched else thin(valid, _MONITORED))
+        most = max(1, _MOST_LOGITS // max(sizes) ** 2)
+        monitored = valid
+        if valid is not None and not self.callbacks and job.given_valid is None:
+            monitored = thin(valid, min(most, _MONITORED))
+        course = self._course(job, recipe, train, monitored)
         objective = objective_for(train, n_members, course.n_epochs)
         self.net_ = self._net(job, recipe, network, objective).follow(course, job.history)
 
         self._scale = np.ones((len(job.labels.sizes), 1))
         self._bias = prior_offset(network).numpy()
         if calibrated and valid is not None:
-            valid = thin(valid, _CALIBRATING)
+            valid = thin(valid, min(most, _CALIBRATING))
             scale, bias, _ = objective.calibrate(network, self.net_.held_out_logits(valid), valid)
             self._scale, self._bias = scale.numpy(), bias.numpy()
 

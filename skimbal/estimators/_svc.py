@@ -15,7 +15,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from skimbal import _params
 from skimbal._device import CPU, explain_out_of_memory, prediction_device, resolve_device
-from skimbal._inputs import check_column_names, matrix_keys, merge_rows, read_targets, read_weights
+from skimbal._inputs import (
+    as_pixel_table,
+    check_column_names,
+    matrix_keys,
+    merge_rows,
+    read_targets,
+    read_weights,
+)
 from skimbal._params import or_auto
 from skimbal._solvers._kernels import Kernel
 from skimbal._solvers._pairs import Problem, fit_with_libsvm, fit_with_smo, votes
@@ -31,6 +38,7 @@ _EXACT_WORK = {"cpu": 1e12, "cuda": 5e13}
 # A sparse matrix that is fuller than this is faster, and not much larger, when dense.
 _DENSE_ENOUGH = 0.1
 _PREDICTED_AT_ONCE = 2**23
+_MOST_CLASSES = 1000
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -147,8 +155,9 @@ class CostSensitiveSVC(ClassifierMixin, BaseEstimator):
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_rows, n_features), or an array of images
-            Numbers without gaps. Each pixel of an image is a feature.
+        X : array-like or sparse matrix of shape (n_rows, n_features), or images
+            Numbers without gaps. Images of any kind are loaded whole, and each pixel, in [0, 1],
+            is a feature.
         y : array-like of shape (n_rows,)
             Labels.
         sample_weight : array-like of shape (n_rows,), default=None
@@ -181,15 +190,9 @@ class CostSensitiveSVC(ClassifierMixin, BaseEstimator):
         return self
 
     def _read(self, X: Any, reset: bool) -> Any:
-        if isinstance(X, torch.Tensor):
-            X = X.numpy(force=True)
-        shape = getattr(X, "shape", ())[1:]
+        X, reader = as_pixel_table(X, None if reset else self._images, fitting=reset)
         if reset:
-            self._image_shape = shape if len(shape) > 1 else None
-        elif self._image_shape is not None and shape != self._image_shape:
-            raise ValueError(f"A row of X has shape {shape}, but the fit had {self._image_shape}.")
-        if self._image_shape is not None:
-            X = np.reshape(X, (len(X), -1))
+            self._images = reader
         if not reset and hasattr(X, "columns"):
             check_column_names(self, X, reset)
         dtype = [np.float64, np.float32]
@@ -208,6 +211,11 @@ class CostSensitiveSVC(ClassifierMixin, BaseEstimator):
         weights = read_weights(sample_weight, X.shape[0])
         rows, labels, codes = read_targets(y, weights)
         self.classes_, weights = labels.classes[0], weights[rows]
+        if len(self.classes_) > _MOST_CLASSES:
+            raise ValueError(
+                f"y has {len(self.classes_)} classes. Every pair needs its own machine, so the "
+                f"limit is {_MOST_CLASSES}."
+            )
         if self.kernel == "precomputed":
             if X.shape[0] != X.shape[1]:
                 raise ValueError(f"A precomputed kernel must be a square matrix; got {X.shape}.")

@@ -49,8 +49,8 @@ class Encoder:
             return ["dtype", thing.str]
         if isinstance(thing, np.random.RandomState):
             return ["random_state", self.encode(thing.get_state())]
-        if CONSTANTS.get(getattr(thing, "__name__", "")) is thing:
-            return ["constant", thing.__name__]
+        if CONSTANTS.get(name := getattr(thing, "__name__", "")) is thing:
+            return ["constant", name]
         return self._array(thing) if hasattr(thing, "shape") else self._object(thing)
 
     def _array(self, thing: Any) -> Any:

@@ -46,7 +46,7 @@ class RowChooser:
         raise NotImplementedError
 
 
-def _is_one_hot(y: Any) -> bool:
+def _is_one_hot(y: Any) -> bool | np.bool:
     values = np.asarray(y)
     return (
         values.dtype.kind in "biuf" and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all()

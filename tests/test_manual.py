@@ -1,0 +1,89 @@
+"""The README, the manual and the examples run as they are written."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.datasets import load_digits
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```python\n(.*?)^```", flags=re.MULTILINE | re.DOTALL)
+PAGES = [
+    p
+    for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if BLOCK.search(p.read_text("utf-8"))
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_python_blocks_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in BLOCK.findall(page.read_text("utf-8")):
+        exec(compile(block, page.name, "exec"), names)
+    plt.close("all")
+    assert any(hasattr(value, "n_features_in_") for value in names.values())
+
+
+@pytest.fixture
+def example(monkeypatch):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+    return run
+
+
+def test_quick_start_beats_its_baseline(example):
+    names = example("quick_start")
+    plain, *ours = (
+        model.predict(names["X_test"]) == names["y_test"] for model in names["models"].values()
+    )
+    assert all(right.mean() > plain.mean() for right in ours)
+
+
+def test_costly_rare_event(example, capsys):
+    example("costly_rare_event")
+    flagged = [int(share) for share in re.findall(r"(\d+)% are flagged", capsys.readouterr().out)]
+    assert flagged[0] < flagged[1] < flagged[2]
+
+
+def test_scheduler_search(example):
+    assert example("scheduler_search")["search"].best_score_ > 0.85
+
+
+def test_unseen_class(example):
+    names = example("unseen_class")
+    assert names["model"].score(names["X"][names["unseen"]], names["y"][names["unseen"]]) > 0.8
+
+
+def digit_files(folder_for):
+    digits = load_digits()
+    for i in np.flatnonzero(digits.target < 4)[:120]:
+        path = folder_for(digits.target[i]) / f"{i}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray((digits.images[i] * 15).astype(np.uint8)).save(path)
+        yield path.name, digits.target[i]
+
+
+def test_image_folder(example, tmp_path, capsys):
+    list(digit_files(lambda digit: tmp_path / "images" / ("other" if digit else "zero")))
+    example("image_folder", tmp_path / "images", tmp_path / "model")
+    assert re.search(r"zero +\d+ +1\.000", capsys.readouterr().out)
+
+
+def test_face_attributes(example, tmp_path):
+    files = list(digit_files(lambda digit: tmp_path))
+    rows = "".join(
+        f"{name} {1 if digit % 2 else -1} {1 if digit else -1}\n" for name, digit in files
+    )
+    (tmp_path / "list_attr_celeba.txt").write_text(f"{len(files)}\nOdd Positive\n{rows}")
+    parts = "".join(f"{name} {2 * (i > 90)}\n" for i, (name, _) in enumerate(files))
+    (tmp_path / "list_eval_partition.txt").write_text(parts)
+    names = example("face_attributes", tmp_path)
+    assert names["model"].score(names["test"].data, names["test"].target) > 0.9

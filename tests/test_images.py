@@ -283,12 +283,9 @@ def test_folded_batch_norm_computes_the_same():
 
 def test_packed_members_match_separate_networks():
     packed, x = PackedMLP(4, n_members=3, continuous=[1, 3], hidden=(5, 6)), torch.randn(7, 4)
-    waves = [
-        torch.sin(x[:, [1, 3]] * f + p) / 2
-        for f, p in zip(packed.frequency, packed.phase, strict=True)
-    ]
     for member, found in enumerate(packed(x)):
-        h = torch.cat([x, *waves], dim=1)
+        pairs = zip(packed.frequency[member, 0], packed.phase[member, 0], strict=True)
+        h = torch.cat([x, *(torch.sin(x[:, [1, 3]] * f + p) / 2 for f, p in pairs)], dim=1)
         for layer in packed.layers:
             h = (h @ layer.weight[member] + layer.bias[member]).relu()
         torch.testing.assert_close(found, h)

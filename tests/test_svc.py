@@ -70,6 +70,14 @@ def test_wide_rows_use_the_cache_and_shrink(our_solver, cache_size):
     )
 
 
+def test_a_costly_kernel_is_computed_whole_when_most_rows_are_vectors(our_solver):
+    X, y = blobs((900, 600), width=120, apart=0.5)
+    ours = CostSensitiveSVC().fit(X, y)
+    assert_allclose(
+        ours.decision_function(X), reference(y).fit(X, y).decision_function(X), atol=0.01
+    )
+
+
 def test_many_pairs_share_threads(our_solver):
     X, y = blobs((60,) * 5)
     before = torch.get_num_threads()

@@ -110,6 +110,13 @@ def test_categories_and_gaps_are_learned_from():
     )
 
 
+def test_a_recurring_amount_is_told_from_its_neighbours():
+    rng = np.random.default_rng(0)
+    fee = np.where(rng.random(2000) < 0.8, 0, rng.choice([1000, 3103, 3104, 3105, 9000], 2000))
+    X, y = np.c_[fee, rng.normal(size=2000)], fee == 3104
+    assert DCLClassifier(random_state=0).fit(X[:1500], y[:1500]).score(X[1500:], y[1500:]) > 0.99
+
+
 def test_spaces_and_question_marks_read_like_a_clean_file():
     columns, y = messy()
     clean = pd.DataFrame(columns)[["age", "town"]].fillna({"town": "none"})

@@ -13,6 +13,8 @@ from skimbal._inputs._targets import class_counts
 
 # A class with fewer rows than this is never held out.
 _SMALLEST_HELD_OUT = 3
+# Rows with up to this many columns are hashed faster by NumPy than one by one.
+_NARROW = 64
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
@@ -35,8 +37,21 @@ def read_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
 
 def row_keys(rows: Any) -> NDArray[np.uint64]:
     """Return a 64-bit hash of the bytes of each row."""
+    if isinstance(rows, np.ndarray) and rows.shape[1] <= _NARROW and rows.itemsize >= 4:
+        return _mixed_columns(rows.view(f"u{rows.itemsize}"))
     digests = b"".join([sha256(row).digest() for row in rows])
     return np.frombuffer(digests, dtype="<u8")[::4].copy()
+
+
+def _mixed_columns(words: NDArray) -> NDArray[np.uint64]:
+    """Hash all rows at once, by SplitMix64's mixing of one column after another."""
+    keys = np.full(len(words), 0x9E3779B97F4A7C15, dtype=np.uint64)
+    for column in words.T:
+        keys += column
+        for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
+            keys ^= keys >> shift
+            keys *= factor
+    return keys
 
 
 def matrix_keys(X: Any) -> NDArray[np.uint64]:

@@ -18,6 +18,7 @@ from skimbal._inputs._sources import ArraySource, Reader, Source
 
 #: The columns of a wider sparse matrix are added together into this many.
 FOLDED_WIDTH = 2**14
+_MOST_AMOUNTS = 128
 
 
 def as_table(X: Any) -> Any:
@@ -40,20 +41,23 @@ class TableReader(Reader):
 
     A prepared row holds the numeric columns, centred on their medians, divided by their
     interquartile ranges and smoothly clipped; then a flag for each that had gaps; then the
-    categories, one-hot. Gaps are read as the median.
+    categories and recurring amounts, one-hot. Gaps are read as the median.
     """
 
     n_features: int
     categories: dict[int, list[str]]
     #: For a very wide sparse matrix: the columns in use, most often used first.
     folded: NDArray | None
-    #: Whether numeric columns are scaled, and gaps flagged.
     scale: bool
-    flag_gaps: bool
+    #: Whether a numeric column may become more than one feature.
+    add_features: bool
     numeric: NDArray = field(default_factory=_unset)
     gappy: NDArray = field(default_factory=_unset)
     #: Positions among the numeric columns of those with more than two values.
     continuous: NDArray = field(default_factory=_unset)
+    #: The columns and values that have a feature of their own: 1 where a row has that value.
+    marked_columns: NDArray = field(default_factory=_unset)
+    marked_values: NDArray = field(default_factory=_unset)
     centre: NDArray = field(default_factory=_unset)
     spread: NDArray = field(default_factory=_unset)
     offset: NDArray = field(default_factory=_unset)
@@ -69,7 +73,7 @@ class TableReader(Reader):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (len(self.numeric) + len(self.gappy) + sum(map(len, self.categories.values())),)
+        return (len(self.numeric) + len(self.gappy) + len(self.marked_values),)
 
     def open(self, X: Any, cache_bytes: float = 0) -> Source:
         X = as_table(X)
@@ -94,9 +98,9 @@ class TableReader(Reader):
             low, high = np.fmin(low, np.fmin.reduce(values)), np.fmax(high, np.fmax.reduce(values))
             gaps = gaps | np.isnan(values).any(axis=0)
         self.numeric = np.setdiff1d(np.arange(len(gaps)), list(self.categories)).astype(np.int64)
-        self.gappy = np.flatnonzero(gaps & self.flag_gaps)
+        self.gappy = np.flatnonzero(gaps & self.add_features)
         self.spread = np.nan_to_num(np.asarray(high / 2 - low / 2))[self.numeric]
-        if self.shape == (0,):
+        if not len(self.numeric) and not any(self.categories.values()):
             raise ValueError("X has nothing to learn from: no text value occurs in two rows.")
         return np.concatenate(keys)
 
@@ -106,6 +110,11 @@ class TableReader(Reader):
             raw.numpy()[:, self.numeric], self.spread
         )
         self.continuous = np.flatnonzero(varied)
+        marks = [(j, code) for j, names in self.categories.items() for code in range(len(names))]
+        if self.add_features:
+            marks += _repeated_amounts(raw.numpy(), self.numeric[self.continuous])
+        self.marked_columns = np.array([j for j, _ in marks], dtype=np.int64)
+        self.marked_values = np.array([value for _, value in marks], dtype=np.float32)
         self.offset = np.zeros(self.shape, dtype=np.float32)
         if self.scale:
             self.offset = self.prepare(raw).numpy().mean(axis=0)
@@ -123,13 +132,23 @@ class TableReader(Reader):
         parts = [values]
         if len(self.gappy):
             parts.append(raw[:, on_device(self.gappy)].isnan())
-        if self.categories:
-            sizes = [len(names) for names in self.categories.values()]
-            columns = on_device(np.repeat(list(self.categories), sizes))
-            parts.append(
-                raw[:, columns] == on_device(np.concatenate([np.arange(n) for n in sizes]))
-            )
+        if len(self.marked_values):
+            parts.append(raw[:, on_device(self.marked_columns)] == on_device(self.marked_values))
         return (torch.cat(parts, dim=1) if len(parts) > 1 else values).sub_(on_device(self.offset))
+
+
+def _repeated_amounts(sample: NDArray, columns: NDArray) -> list[tuple[int, Any]]:
+    """Return the values that recur in mostly constant columns, the commonest first.
+
+    In a column such as fees or gains, an exact amount often stands for a kind of case.
+    """
+    found = []
+    for j in columns.tolist() if len(columns) <= _MOST_AMOUNTS else ():
+        values, counts = np.unique(sample[~np.isnan(sample[:, j]), j], return_counts=True)
+        if counts.max() > 0.75 * counts.sum():
+            recurring = (counts >= 4) & (counts < counts.max())
+            found += [(-n, j, v) for v, n in zip(values[recurring], counts[recurring], strict=True)]
+    return [(j, value) for _, j, value in sorted(found)[:_MOST_AMOUNTS]]
 
 
 def _is_plain(dtype: Any) -> bool:

@@ -136,6 +136,14 @@ class Points:
         """Return the kernel between another set's ``operand``, down, and these rows, across."""
         return self.kernel.finish(torch.mm(operand, self.data.T, out=out))
 
+    def gram(self, out: Tensor) -> Tensor:
+        """Fill ``out`` with the kernel among these rows, computing each pair once."""
+        step = 256 if self.is_costly and self.device.type == "cpu" else len(self)
+        for top in range(0, len(self), step):
+            band, end = slice(top, top + step), top + step
+            out[end:, band] = self[top:].values(self[band].operand(), out[band, top:])[:, step:].T
+        return out
+
     def expand(self, vectors: "Points", coef: NDArray) -> NDArray:
         """Return ``coef @ K(vectors, self)`` for a matrix ``coef``, in bounded memory."""
         weights = torch.tensor(coef, dtype=self.dtype, device=self.device)

@@ -23,12 +23,30 @@ class RowCache:
         self.points = points
         n = len(points)
         n_slots = min(n, int(self.n_bytes / points.dtype.itemsize / n)) if points.is_costly else 0
-        if len(self.memory) < n_slots * n or self.memory.dtype != points.dtype:
-            self.memory = empty(n_slots * n, points.dtype, points.device)
-        self.rows = self.memory[: n_slots * n].view(n_slots, n)
+        self.rows = self._room(n_slots)
         self.slot_of = np.full(n, -1)
         self.owner = np.full(n_slots, -1)
         self.next = 0
+
+    def _room(self, n_rows: int) -> torch.Tensor:
+        size = n_rows * len(self.points)
+        if len(self.memory) < size or self.memory.dtype != self.points.dtype:
+            self.memory = empty(size, self.points.dtype, self.points.device)
+        return self.memory[:size].view(n_rows, len(self.points))
+
+    @property
+    def largest_block(self) -> int:
+        """The most rows whose kernel among themselves fits in the cache's size."""
+        return int((self.n_bytes / self.points.dtype.itemsize) ** 0.5)
+
+    def block(self, rows: NDArray) -> NDArray:
+        """Return the kernel among some rows. For all of them, it takes the ring's place."""
+        points = self.points
+        if len(rows) == len(points):
+            self.slot_of[:] = -1
+            return points.gram(self._room(len(rows))).numpy(force=True)
+        out = torch.empty(len(rows), len(rows), dtype=points.dtype, device=points.device)
+        return points[rows].gram(out).numpy(force=True)
 
     def combine(self, rows: NDArray, coef: NDArray) -> NDArray:
         """Return ``coef @ K[rows]``."""

@@ -13,6 +13,7 @@ from skimbal._solvers._row_cache import RowCache
 from skimbal._solvers._smo_steps import optimise_block
 
 _WORKING_SET = 512
+_LARGEST_BLOCK = 2560
 # Shrinking copies the points and empties the cache, so it waits until this share can go.
 _WORTH_SHRINKING = 0.4
 _MAX_STEPS = 10**9
@@ -86,20 +87,23 @@ def _descend(
             gain[kept], beta[kept] = part_gain, part_beta
             break
 
-        rows = _working_set(rising, falling, recent)
-        block = points[rows]
-        kernel = block.values(block.operand()).numpy(force=True)
-        new = beta[rows]
-        whole = len(rows) == len(gain)
-        goal = tol * 0.9 if whole else max(tol / 2, (high - low) / 10)
-        steps = optimise_block(
-            kernel, gain[rows], new, lower[rows], upper[rows], goal, 1000 * len(rows)
+        # Once many rows have moved, a costly kernel is best computed whole, and only once.
+        fits = len(gain) <= min(_LARGEST_BLOCK, cache.largest_block)
+        whole = len(gain) <= _WORKING_SET or (
+            fits and points.is_costly and np.mean(beta != 0) > 0.25
         )
+        rows = np.arange(len(gain)) if whole else _working_set(rising, falling, recent)
+        kernel, own, new = cache.block(rows), gain[rows], beta[rows]
+        goal = tol * 0.9 if whole else max(tol / 2, (high - low) / 10)
+        steps = optimise_block(kernel, own, new, lower[rows], upper[rows], goal, 1000 * len(rows))
         moved = new != beta[rows]
         if not moved.any():
             break
         n_steps += steps
-        gain -= cache.combine(rows[moved], (new - beta[rows])[moved])
+        if whole:
+            gain[:] = own
+        else:
+            gain -= cache.combine(rows[moved], (new - beta[rows])[moved])
         beta[rows] = new
         recent = rows[moved & (new > lower[rows]) & (new < upper[rows])]
     return n_steps
@@ -107,8 +111,6 @@ def _descend(
 
 def _working_set(rising: NDArray, falling: NDArray, recent: NDArray) -> NDArray:
     """Choose the worst violators on each side, and some recent rows, which damp zigzags."""
-    if len(rising) <= _WORKING_SET:
-        return np.arange(len(rising))
     recent = recent[: _WORKING_SET // 2]
     rising[recent], falling[recent] = -np.inf, np.inf
     k = (_WORKING_SET - len(recent)) // 2

@@ -48,6 +48,8 @@ class PackedMLP(nn.Module):
         The layers' widths.
     n_frequencies : int, default=4
         Periodic features for each continuous column.
+    max_frequency : float, default=3.5
+        Their frequencies start spread from 0.5 to about this.
     dropout : float, default=0.0
         The share of hidden units that training drops.
     """
@@ -61,25 +63,29 @@ class PackedMLP(nn.Module):
         continuous: Sequence[int] = (),
         hidden: Sequence[int] = (128, 128),
         n_frequencies: int = 4,
+        max_frequency: float = 3.5,
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
         self.n_members = n_members
         self.dropout = dropout
         self.register_buffer("continuous", torch.tensor(continuous, dtype=torch.int64))
-        self.frequency = nn.Parameter(torch.randn(n_frequencies, len(continuous)) * 2.0)
-        self.phase = nn.Parameter(torch.rand(n_frequencies, len(continuous)) * 2 * math.pi)
-        widths = [n_in + self.phase.numel(), *hidden]
+        shape = (n_members, 1, n_frequencies, len(continuous))
+        ladder = torch.logspace(math.log10(0.5), math.log10(max_frequency), n_frequencies)
+        self.frequency = nn.Parameter(ladder[:, None] * (0.4 * torch.randn(shape)).exp())
+        self.phase = nn.Parameter(torch.rand(shape) * 2 * math.pi)
+        widths = [n_in + n_frequencies * len(continuous), *hidden]
         self.layers = nn.ModuleList(
             PackedLinear(n_members, *widths[i : i + 2]) for i in range(len(hidden))
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.flatten(1)
+        rows = x.flatten(1)
+        x = rows.expand(self.n_members, -1, -1)
         if self.phase.numel():
-            angles = torch.addcmul(self.phase, x[:, None, self.continuous], self.frequency)
-            x = torch.cat([x, angles.sin().flatten(1) / 2], dim=1)
-        x = x.expand(self.n_members, -1, -1) if self.n_members > 1 else x
+            angles = torch.addcmul(self.phase, rows[:, None, self.continuous], self.frequency)
+            x = torch.cat([x, angles.sin().flatten(2) / 2], dim=2)
+        x = x.squeeze(0)
         for layer in self.layers:
             x = layer(x).relu_()
             if self.dropout and self.training:  # the members share one mask, which is cheaper

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -34,12 +35,20 @@ def _size(n_rows: int, sizes: list[int]) -> int:
     return n_rows * (max(sizes) - 1) * min(len(sizes), 2)
 
 
-def mlp_width(n_rows: int, sizes: list[int]) -> int:
+def _mlp_width(n_rows: int, sizes: list[int]) -> int:
     """Return the width of the hidden layers: small tables are learned best by narrow ones."""
     size, n_outputs = _size(n_rows, sizes), sum(sizes) - len(sizes)
     if n_outputs > 64 or (n_outputs > 1 and size > 200_000):
         return 256
     return 64 if size < _SMALL and n_outputs <= 8 else 128
+
+
+def mlp_options(n_rows: int, sizes: list[int], n_continuous: int) -> dict[str, Any]:
+    """Return the MLP's shape. A large table can afford to resolve each column more finely."""
+    options: dict[str, Any] = {"hidden": [_mlp_width(n_rows, sizes)] * 2}
+    if n_rows >= _SMALL and n_continuous <= 32:
+        options.update(n_frequencies=min(16, 256 // max(n_continuous, 1)), max_frequency=30.0)
+    return options
 
 
 def table_recipe(shape: tuple[int, ...], sizes: list[int], backbone: str) -> Recipe:
@@ -57,7 +66,7 @@ def table_recipe(shape: tuple[int, ...], sizes: list[int], backbone: str) -> Rec
         epoch_steps=round(steps / n_epochs),
         exact_steps=True,
         augment="swap" if backbone == "mlp" else None,
-        n_members=(8 if mlp_width(n_rows, sizes) == 64 else 4) if packed else 1,
+        n_members=(8 if _mlp_width(n_rows, sizes) == 64 else 4) if packed else 1,
         averaging=0.97,
         patience=n_epochs // 3,
     )

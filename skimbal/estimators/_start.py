@@ -12,6 +12,7 @@ from skimbal._inputs import (
     Labels,
     Reader,
     draw_rows,
+    epoch_length,
     labels_of,
     merge_rows,
     open_data,
@@ -95,7 +96,7 @@ def _read(
     kept, weights = merge_rows(keys, codes, weights[used])
     rows = Rows(reader, source, used[kept], codes[kept], weights, np.full(len(kept), -1))
     if previous is None:
-        size = min(8192, 4 * len(rows), max(256, 2**23 // int(np.prod(source.shape))))
+        size = min(8192, epoch_length(weights), max(256, 2**23 // int(np.prod(source.shape))))
         reader.learn(source, rows.index[draw_rows(weights, size, np.random.default_rng(0))])
     return rows, labels, keys[kept]
 

@@ -15,7 +15,7 @@ from skimbal.estimators._job import Job, thin
 from skimbal.estimators._network import ClassifierPlan
 from skimbal.estimators._neural import NeuralEstimator
 from skimbal.estimators._objectives import ClassifierObjective, prior_offset
-from skimbal.estimators._recipes import image_recipe, mlp_width, table_recipe
+from skimbal.estimators._recipes import image_recipe, mlp_options, table_recipe
 
 # Held-out rows of each class that judge an epoch, and that calibrate the final network.
 _MONITORED, _CALIBRATING = 1000, 20_000
@@ -45,7 +45,10 @@ class SupervisedEstimator(NeuralEstimator):
             network = copy.deepcopy(job.previous.module_)
         else:
             if blueprint.name == "mlp":
-                blueprint.options.setdefault("hidden", [mlp_width(len(job.rows), sizes)] * 2)
+                shape = mlp_options(
+                    len(job.rows), sizes, len(blueprint.options.get("continuous", ()))
+                )
+                blueprint.options = shape | blueprint.options
             automatic = min(recipe.n_members, most_members) if len(reader.shape) == 1 else 1
             blueprint.n_members = or_auto(self.n_members, automatic)
             network = plan_for(blueprint).build(blueprint.build(pretrained, module))

@@ -1,24 +1,27 @@
-"""Name handwritten digits that have no examples, from the segments that a clock lights for them."""
+"""Read two-digit numbers that have no examples, from a table of what each number is made of."""
 
 import numpy as np
 from sklearn.datasets import load_digits
 
 from skimbal import ABNZeroShotClassifier
 
-SEGMENTS = ["top", "upper right", "lower right", "bottom", "lower left", "upper left", "middle"]
-LIT = "1111110 0110000 1101101 1111001 0110011 1011011 1011111 1110000 1111111 1111011"
+# Each row is two real handwritten digits, side by side.
+X, digit = load_digits(return_X_y=True)
+left, right = np.random.default_rng(0).integers(len(X), size=(2, 4000))
+X, y = np.c_[X[left], X[right]], 10 * digit[left] + digit[right]
 table = {
-    digit: dict(zip(SEGMENTS, map(int, lit), strict=True)) for digit, lit in enumerate(LIT.split())
+    number: {f"starts with {d}": number // 10 == d for d in range(10)}
+    | {f"ends with {d}": number % 10 == d for d in range(10)}
+    for number in range(100)
 }
 
-X, y = load_digits(return_X_y=True)
-unseen = np.isin(y, [6, 9])
+unseen = y % 7 == 0
 model = ABNZeroShotClassifier(class_attributes=table, random_state=0).fit(X[~unseen], y[~unseen])
-print(f"6 and 9 among all ten digits: {model.score(X[unseen], y[unseen]):.0%}")
-model.set_params(candidates="unseen")
-print(f"6 against 9: {model.score(X[unseen], y[unseen]):.0%}")
-
-reasons = model.explain(X[y == 6], label=6).mean(axis=0) - model.explain(X[y == 6], label=9).mean(
-    axis=0
+print(f"{len(model.unseen_classes_)} numbers have no examples.")
+print(
+    f"Among all 100 numbers, {model.score(X[unseen], y[unseen]):.0%} of their rows are read right."
 )
-print("what tells a 6 from a 9:", model.get_feature_names_out()[reasons.argmax()])
+
+row = X[y == 42][:1]
+reasons = model.get_feature_names_out()[np.argsort(-model.explain(row)[0])[:2]]
+print(f"A 42 is read as {model.predict(row)[0]}, because it {reasons[0]} and {reasons[1]}.")

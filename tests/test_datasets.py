@@ -65,6 +65,7 @@ def test_celeba(tmp_path, name, text):
     "match, text",
     {
         "announces 3": ATTRIBUTES[:-12],
+        "one line that names": ATTRIBUTES.replace("Bald", "Very Bald"),
         "Line 5": ATTRIBUTES[:-3],
         "Line 4": ATTRIBUTES.replace("2.jpg", "1.jpg"),
         "no partition for 4.jpg": ATTRIBUTES.replace("3.jpg", "4.jpg"),

@@ -202,9 +202,11 @@ def test_a_fit_is_silent_unless_asked(capsys):
 @each_neural
 def test_warm_start_continues(cls):
     X, y = blobs()
-    model = quick(cls, backbone="mlp", warm_start=True).fit(X, y).fit(X, y)
-    losses = model.history_[:, "train_loss"]
-    assert model.history_[:, "epoch"] == [1, 2, 3, 4] and losses[2] < losses[0]
+    model = quick(cls, backbone="mlp", warm_start=True, max_epochs=10).fit(X, y)
+    first = output(model, X)
+    model.set_params(max_epochs=1, lr=1e-9).fit(X, y)
+    assert model.history_[:, "epoch"] == list(range(1, 12))
+    assert_allclose(output(model, X), first, atol=0.01)
     with pytest.raises(ValueError, match="warm_start needs the classes"):
         model.fit(X, y + 1)
 

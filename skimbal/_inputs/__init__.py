@@ -26,7 +26,7 @@ from skimbal._inputs._rows import (
     read_weights,
 )
 from skimbal._inputs._scaling import robust_statistics, soft_clip
-from skimbal._inputs._sources import CHUNK_VALUES, Reader, Source, TensorSource
+from skimbal._inputs._sources import CHUNK_VALUES, Reader, Source, TensorSource, flattened
 from skimbal._inputs._tables import TableReader
 from skimbal._inputs._targets import Labels, class_counts, label_columns, read_targets
 
@@ -45,6 +45,7 @@ __all__ = [
     "curriculum_weights",
     "draw_rows",
     "epoch_length",
+    "flattened",
     "hold_out",
     "is_path",
     "label_columns",

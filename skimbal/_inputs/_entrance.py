@@ -15,7 +15,7 @@ from skimbal._inputs._columns import check_column_names, columns_of, is_frame
 from skimbal._inputs._images import ImageReader, is_pixel_array
 from skimbal._inputs._items import DatasetItem, is_path, is_picture, to_numpy, unwrap
 from skimbal._inputs._rows import read_weights
-from skimbal._inputs._sources import Reader, Source
+from skimbal._inputs._sources import Reader, Source, flattened
 from skimbal._inputs._tables import TableReader, as_table
 
 
@@ -71,9 +71,8 @@ def as_pixel_table(X: Any, reader: ImageReader | None, fitting: bool) -> tuple[A
         if not images:
             return data, None
         reader = ImageReader.for_data(data, None, shrink=True)
-    source = open_data(reader, X)
-    chunks = source.chunks(np.arange(len(source)))
-    return torch.cat([reader.prepare(chunk).flatten(1) for chunk in chunks]).numpy(), reader
+    source = flattened(reader, open_data(reader, X))
+    return torch.cat(list(source.chunks(np.arange(len(source))))).numpy(), reader
 
 
 def labels_of(X: Any, y: Any) -> Any:

@@ -150,3 +150,12 @@ class Reader(ABC):
     @abstractmethod
     def prepare(self, raw: Tensor) -> Tensor:
         """Turn raw rows into a network's float32 input, on their own device."""
+
+
+def flattened(reader: Reader, source: Source) -> Source:
+    """Return a source of the same rows, prepared and flattened as they are fetched."""
+
+    def convert(rows: NDArray) -> Tensor:
+        return reader.prepare(source.take(rows)).flatten(1)
+
+    return ArraySource(np.arange(len(source)), (math.prod(reader.shape),), convert)

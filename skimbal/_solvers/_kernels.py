@@ -204,13 +204,13 @@ class GramPoints(SparsePoints):
 
     def __init__(self, gram: NDArray, rows: NDArray, dtype: torch.dtype, device: torch.device):
         super().__init__(Kernel("precomputed", 0.0, 0, 0.0, None), rows, dtype, device)
-        self.gram = gram
+        self.matrix = gram
 
     def __getitem__(self, rows: NDArray | slice) -> Points:
-        return GramPoints(self.gram, self.data[rows], self.dtype, self.device)
+        return GramPoints(self.matrix, self.data[rows], self.dtype, self.device)
 
     def largest_term(self) -> float:
-        return np.abs(self.gram.diagonal()).max()
+        return np.abs(self.matrix.diagonal()).max()
 
     def _products(self, operand: Any) -> NDArray:
-        return self.gram[np.ix_(self.data, operand)].T
+        return self.matrix[np.ix_(self.data, operand)].T

@@ -50,8 +50,9 @@ def discriminant(
     within = within + 1e-3 * between / n_classes
     centred = means - means.mean(0)
     if full:
+        relative = within if metric is None else torch.linalg.solve(metric, within)
+        level = relative.trace().clamp_min(1e-12) / width
         metric = torch.eye(width, dtype=torch.float64) if metric is None else metric
-        level = torch.linalg.solve(metric, within).trace().clamp_min(1e-12) / width
         directions = torch.linalg.solve(within + _SHRINKAGE * level * metric, centred.T)
     else:
         directions = (centred / (within + _SHRINKAGE * within.mean().clamp_min(1e-12))).T

@@ -99,8 +99,10 @@ def _create(name: str, pretrained: Any, options: dict[str, Any]) -> tuple[nn.Mod
     import timm
     import torchvision
 
-    if f"{name}.{pretrained}" in timm.list_pretrained():
-        name, pretrained = f"{name}.{pretrained}", True
+    architecture = name.partition(".")[0]
+    tagged = f"{architecture}.{str(pretrained).removeprefix(f'{architecture}.')}"
+    if tagged in timm.list_pretrained():
+        name, pretrained = tagged, True
     file = None if isinstance(pretrained, bool) else Path(pretrained)
     if file is not None and not file.is_file():
         raise FileNotFoundError(

@@ -10,6 +10,9 @@ from sklearn.utils import Bunch
 from skimbal._inputs import is_path
 from skimbal.datasets._folders import existing_folder, find_file
 
+# The heading that a CSV copy has above the images' names.
+_NAME_COLUMN = re.compile(r"^(image|img|file|name|id)", re.IGNORECASE)
+
 
 def load_celeba(folder: str | os.PathLike, subset: str = "all") -> Bunch:
     """Read CelebA's attributes and partitions, from the text files or their CSV copies.
@@ -35,10 +38,12 @@ def load_celeba(folder: str | os.PathLike, subset: str = "all") -> Bunch:
     path = find_file(root, "list_attr_celeba.txt", "list_attr_celeba.csv")
     above, labels = _read(path, allowed={"-1", "0", "1"})
     width = len(next(iter(labels.values())))
-    if not above or len(above[-1]) not in (width, width + 1):
-        raise ValueError(f"{str(path)!r} needs a line that names its {width} attributes.")
-    if len(above) > 1 and above[-2][0].isdigit() and int(above[-2][0]) != len(labels):
-        raise ValueError(f"{str(path)!r} announces {above[-2][0]} images, but lists {len(labels)}.")
+    headers = [cells[bool(_NAME_COLUMN.search(cells[0])) :] for cells in above]
+    headers = [cells for cells in headers if len(cells) >= width and not cells[0].isdigit()]
+    if list(map(len, headers)) != [width]:
+        raise ValueError(f"{str(path)!r} needs one line that names its {width} attributes.")
+    if above[0][0].isdigit() and int(above[0][0]) != len(labels):
+        raise ValueError(f"{str(path)!r} announces {above[0][0]} images, but lists {len(labels)}.")
     path = find_file(root, "list_eval_partition.txt", "list_eval_partition.csv")
     partitions = _read(path, allowed={"0", "1", "2"})[1]
     if missing := labels.keys() - partitions.keys():
@@ -49,7 +54,7 @@ def load_celeba(folder: str | os.PathLike, subset: str = "all") -> Bunch:
     return Bunch(
         data=np.array([os.path.join(images, name) for name in names]),
         target=(np.array([labels[name] for name in names]) == "1").astype(int).reshape(-1, width),
-        attribute_names=np.array(above[-1][-width:]),
+        attribute_names=np.array(headers[0]),
         partition=np.array([int(partitions[name][0]) for name in names]),
     )
 
@@ -67,7 +72,7 @@ def _read(path: Path, allowed: set[str]) -> tuple[list[list[str]], dict[str, lis
         if cells and not rows and not is_path(cells[0]):
             above.append(cells)
         elif cells:
-            name, *values = cells
+            name, values = cells[0], [value.removesuffix(".0") for value in cells[1:]]
             width = len(next(iter(rows.values()), values))
             if name in rows or not values or len(values) != width or not allowed.issuperset(values):
                 raise ValueError(
@@ -76,5 +81,5 @@ def _read(path: Path, allowed: set[str]) -> tuple[list[list[str]], dict[str, lis
                 )
             rows[name] = values
     if not rows:
-        raise ValueError(f"{str(path)!r} lists no images.")
+        raise ValueError(f"{str(path)!r} has no line that starts with an image's name.")
     return above, rows

@@ -52,8 +52,8 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         description, and trains on class-balanced rows. "gradient" is the paper's linear map,
         trained from a random start.
     hidden : {"auto", "linear", "magnitude", "rbf"}, default="auto"
-        What the closed form reads: the features, their distances from the median, or the row's
-        nearness to some centres. "auto" takes the one that tells held-out classes apart best.
+        What the closed form reads: the features, the pattern of their distances from the median,
+        or nearness to some centres. "auto" takes the one that tells held-out classes apart best.
     softmax : {"seen", "all"}, default="seen"
         The classes in the training softmax.
     centre_attributes : bool, default=True

@@ -71,7 +71,7 @@ def _unseen_accuracy(plan: ViewPlan, rows: Rows, describe: Describe, folds: list
     points = (torch.cat(list(chunks)).cpu() - mean) @ projection
     codes, accuracies = rows.codes[:, 0], []
     for held in folds:
-        descriptions, origin = describe(~held), centres[~held].mean(0)
+        descriptions, origin = describe(~held)[: len(held)], centres[~held].mean(0)
         weight = ridge_map(centres[~held] - origin, descriptions[~held], _RIDGE)
         mine = held[codes]
         nearest = torch.cdist(points[mine] - origin, descriptions[held] @ weight.T).argmin(1)

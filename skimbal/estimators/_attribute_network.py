@@ -52,7 +52,8 @@ class View(nn.Module):
         x = self.scale(x)
         if self.plan.hidden == "rbf":
             return self.nearness(x)
-        return x.abs() if self.plan.hidden == "magnitude" else x
+        # Which features are unusual says more about the class than how unusual they all are.
+        return F.normalize(x.abs(), dim=1) if self.plan.hidden == "magnitude" else x
 
 
 @dataclass

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from skimbal._inputs import TensorSource, hold_out
+from skimbal._inputs import hold_out
 from skimbal._params import Configured, or_auto, unpack
 from skimbal._solvers._zero_shot import class_folds
-from skimbal._training import Net, Objective, Rows
+from skimbal._training import Net, Rows
 from skimbal.backbones import PHOTO_BACKBONE, choose_backbone
 from skimbal.estimators._attribute_heads import choose_view, solve_head
 from skimbal.estimators._attribute_network import (
@@ -21,6 +21,7 @@ from skimbal.estimators._attribute_network import (
     ViewPlan,
 )
 from skimbal.estimators._descriptions import Descriptions, scale_descriptions
+from skimbal.estimators._features import Features
 from skimbal.estimators._job import Job, thin
 from skimbal.estimators._recipes import head_recipe, image_recipe, table_recipe
 from skimbal.estimators._rehearsal import Rehearsal
@@ -68,94 +69,36 @@ class AttributeTrainer:
         if estimator.max_epochs == "auto" and self.n_frozen < np.inf:
             self.n_epochs += self.n_frozen
         self.moves = learns and self.n_frozen < self.n_epochs
-        self.features: Any = None
+        bfloat16 = estimator._uses_bfloat16(job.device, shape)
+        self.features = Features(job, self.blueprint.name == "linear", bfloat16, estimator.verbose)
 
-    def describe(self, seen: NDArray) -> torch.Tensor:
-        """Return the scaled descriptions of all classes, given a mask of those that train."""
-        mask = np.r_[seen, np.zeros(len(self.values) - len(seen), dtype=bool)]
-        return torch.from_numpy(
-            scale_descriptions(self.values, mask, self.estimator.centre_attributes)
-        )
-
-    def train(self, train: Rows, valid: Rows | None, seen: NDArray, stage: str = "") -> Net:
-        """Train on rows of the classes in the mask ``seen``; ``stage`` names a rehearsal."""
-        estimator, job, n_seen = self.estimator, self.job, int(seen.sum())
+    def train(self, train: Rows, valid: Rows | None, seen: NDArray, rehearsal: str = "") -> Net:
+        """Train on rows of the classes in the mask ``seen``, for the fit or a named rehearsal."""
+        estimator, job = self.estimator, self.job
         train = replace(train, codes=(np.cumsum(seen) - 1)[train.codes])
-        descriptions = self.describe(seen)
-        mask = np.r_[seen, np.zeros(len(descriptions) - len(seen), dtype=bool)]
-        others = descriptions[~mask] if estimator.softmax == "all" else descriptions[:0]
-        descriptions = torch.cat([descriptions[mask], others])
-        history = None if stage else job.history
-        if history is not None:
-            network = copy.deepcopy(job.previous.module_)
-            trained_on = network.descriptions[:n_seen].cpu()
-            if not torch.equal(trained_on, descriptions[:n_seen].float()):
-                raise ValueError(
-                    "warm_start needs the seen classes' descriptions of the first fit."
-                )
-        else:
-            plan = AttributePlan(self.blueprint, descriptions.shape[1], len(descriptions))
-            network = plan.build(copy.deepcopy(self.backbone) if self.moves else self.backbone)
-            network.descriptions.copy_(descriptions)
-            if self.ridge and (self.n_frozen or not self.moves):
-                network = self._solve(network, self._features(network, train), descriptions, seen)
-
-        objective = AttributeObjective(n_seen, estimator.attribute_balance, 1 - self.ridge)
+        history = None if rehearsal else job.history
+        network = self._new_network(train, seen) if history is None else self._previous(seen)
+        objective = AttributeObjective(int(seen.sum()), estimator.attribute_balance, 1 - self.ridge)
         n_frozen = 0 if history and self.moves else min(self.n_frozen, self.n_epochs)
-        for frozen, n_epochs in (True, n_frozen), (False, self.n_epochs - n_frozen):
-            if n_epochs:
-                net = self._net(network, objective, warm_up=frozen and n_epochs < self.n_epochs)
-                net.callbacks = None if stage else net.callbacks
-                course = estimator._course(job, self.recipe, train, valid, watched=not stage)
-                course.n_epochs, course.freeze_epochs = n_epochs, np.inf if frozen else 0
-                course.checkpoints = job.checkpoints(f"{stage}-{'head' if frozen else 'all'}")
-                if (frozen or not self.moves) and course.augment is None:
-                    course.train = self._features(network, train, cached=job.previous is None)
-                    course.valid = valid and self._features(network, valid, cached=False)
-                    network.reads_features = True
-                history = net.follow(course, history).history
-                network.reads_features = False
+        stages = {"head": n_frozen, "all": self.n_epochs - n_frozen}
+        for stage in filter(stages.__getitem__, stages):
+            net = estimator._net(job, self.recipe, network, objective)
+            net.callbacks = None if rehearsal else net.callbacks
+            if stage == "head" and stages["all"]:  # as in the paper, Adam trains the head first
+                net.optimizer, net.lr = "adam", head_recipe(len(train), self.ridge).lr
+            course = estimator._course(job, self.recipe, train, valid, watched=not rehearsal)
+            course.n_epochs, course.freeze_epochs = stages[stage], np.inf if stage == "head" else 0
+            course.checkpoints = job.checkpoints(f"{rehearsal}-{stage}")
+            if (stage == "head" or not self.moves) and course.augment is None:
+                course.train = self.features.recall(network.backbone, train)
+                course.valid = valid and self.features.compute(network.backbone, valid)
+                network.reads_features = True
+            history = net.follow(course, history).history
+            network.reads_features = False
         if self.ridge and self.moves:
-            features = self._features(network, train, cached=False)
-            net.module = net.module_ = self._solve(network, features, descriptions, seen).eval()
+            features = self.features.compute(network.backbone, train)
+            net.module = net.module_ = self._solve(network, features).eval()
         return net
-
-    def _net(self, network: AttributeNetwork, objective: AttributeObjective, warm_up: bool) -> Net:
-        net = self.estimator._net(self.job, self.recipe, network, objective)
-        if warm_up:  # as in the paper, Adam trains the head before the chosen optimizer takes over
-            net.optimizer, net.lr = "adam", head_recipe(1, self.ridge).lr
-        return net
-
-    def _solve(
-        self, network: AttributeNetwork, features: Rows, descriptions: torch.Tensor, seen: NDArray
-    ) -> AttributeNetwork:
-        if self.view is None:
-            where = np.flatnonzero(seen)
-
-            def describe(kept: NDArray) -> torch.Tensor:
-                return self.describe(np.isin(np.arange(len(seen)), where[kept]))[where]
-
-            self.view = choose_view(
-                features, describe if self.describable else None, self.estimator.hidden, self.rng
-            )
-        return solve_head(network, features, descriptions, self.view).to(self.job.device)
-
-    def _features(self, network: AttributeNetwork, rows: Rows, cached: bool = True) -> Rows:
-        """Return rows as the backbone's features; those of the untrained one are computed once."""
-        if cached and self.features is None:
-            self.features = self._features(network, self.job.rows, cached=False).source
-        if cached:
-            order = np.argsort(self.job.rows.index)
-            index = order[np.searchsorted(self.job.rows.index, rows.index, sorter=order)]
-            return replace(rows, reader=None, source=self.features, index=index)
-        net = self.estimator._net(
-            self.job, self.recipe, BackboneOnly(network.backbone), Objective()
-        )
-        features = net.for_prediction().collect(
-            rows, lambda features, _: features, self.estimator.verbose
-        )
-        source = TensorSource(features).to(self.job.device)
-        return replace(rows, reader=None, source=source, index=np.arange(len(rows)))
 
     def rehearse(self, n_rehearsals: int | str) -> list[Rehearsal]:
         """Train without some classes and some rows, and return the logits of what was left out."""
@@ -168,29 +111,50 @@ class AttributeTrainer:
             unseen = held[rows.codes[:, 0]]
             if not (spared & ~unseen).any():
                 continue
-            network = self.train(rows[~spared & ~unseen], None, ~held, f"-rehearsal{i}")
-            judged = thin(rows[spared | unseen], 200)
-            module = network.module_
-            module.descriptions = self.describe(~held)[: self.n_seen].to(module.descriptions)
-            module.reads_features = not self.moves
-            judged = judged if self.moves else self._features(module, judged)
-            logits = network.held_out_logits(judged)[:, 0].double().numpy()
+            net = self.train(rows[~spared & ~unseen], None, ~held, f"-rehearsal{i}")
+            judged, network = thin(rows[spared | unseen], 200), net.module_
+            network.descriptions = self._describe(~held)[: self.n_seen].to(network.descriptions)
+            if not self.moves:
+                judged = self.features.recall(network.backbone, judged)
+                network.reads_features = True
+            logits = net.held_out_logits(judged)[:, 0].double().numpy()
             rehearsals.append(Rehearsal(logits, judged.codes[:, 0], held))
         return rehearsals
 
+    def _describe(self, seen: NDArray) -> torch.Tensor:
+        """Return the scaled descriptions of all classes, given a mask of those that train."""
+        centred = self.estimator.centre_attributes
+        return torch.from_numpy(scale_descriptions(self.values, np.flatnonzero(seen), centred))
 
-class BackboneOnly(torch.nn.Module):
-    """A backbone in the form that a net runs."""
+    def _in_softmax(self, seen: NDArray) -> torch.Tensor:
+        """Return the descriptions in the training softmax, with those that have rows first."""
+        order = np.flatnonzero(seen)
+        if self.estimator.softmax == "all":
+            order = np.r_[order, np.setdiff1d(np.arange(len(self.values)), order)]
+        return self._describe(seen)[order]
 
-    exact = False
+    def _new_network(self, train: Rows, seen: NDArray) -> AttributeNetwork:
+        descriptions = self._in_softmax(seen)
+        plan = AttributePlan(self.blueprint, descriptions.shape[1], len(descriptions))
+        network = plan.build(copy.deepcopy(self.backbone) if self.moves else self.backbone)
+        network.descriptions.copy_(descriptions)
+        if self.ridge and (self.n_frozen or not self.moves):
+            return self._solve(network, self.features.recall(network.backbone, train))
+        return network
 
-    def __init__(self, backbone: torch.nn.Module) -> None:
-        super().__init__()
-        self.backbone = backbone
+    def _previous(self, seen: NDArray) -> AttributeNetwork:
+        network = copy.deepcopy(self.job.previous.module_)
+        before, now = network.descriptions.cpu(), self._describe(seen).float()
+        if not torch.equal(before[: self.n_seen], now[: self.n_seen]):
+            raise ValueError("warm_start needs the seen classes' descriptions of the first fit.")
+        return network
 
-    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        features = self.backbone(x)
-        return features, features
+    def _solve(self, network: AttributeNetwork, features: Rows) -> AttributeNetwork:
+        if self.view is None:  # the fit itself comes first and chooses; rehearsals follow it
+            describe = self._describe if self.describable else None
+            self.view = choose_view(features, describe, self.estimator.hidden, self.rng)
+        descriptions = network.descriptions.cpu().double()
+        return solve_head(network, features, descriptions, self.view).to(self.job.device)
 
 
 def automatic_backbone(backbone: Any, pretrained: Any, shape: tuple[int, ...]) -> Any:

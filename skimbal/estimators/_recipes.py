@@ -80,7 +80,7 @@ def head_recipe(n_rows: int, solved: bool) -> Recipe:
         weight_decay=0.0,
         n_epochs=3 if solved else 10,
         epoch_steps=10 if solved else 100,
-        exact_steps=True,
+        exact_steps=solved,
     )
 
 

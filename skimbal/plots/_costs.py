@@ -77,4 +77,4 @@ class CostCurveDisplay(Display):
         )
         ax.set_xlabel(f"cost of missing “{plain(self.label)}”, in false alarms")
         ax.xaxis.set_major_formatter("{x:g}")
-        ax.legend(loc="upper left", frameon=False)
+        ax.legend(frameon=False)

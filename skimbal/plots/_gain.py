@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from skimbal.metrics._balanced import tallies
 from skimbal.plots._display import Display, plain
 
-_MOST_NAMED = 8
+_MOST_NAMED = 10
 
 
 @dataclass
@@ -69,16 +69,14 @@ class GainDisplay(Display):
         ax.xaxis.set_minor_formatter("{x:g}:1" if self.imbalance.max() < 10 else "")
         ax.margins(0.08)
         across, up = ((v - v.min()) / (np.ptp(v) or 1) for v in (np.log(self.imbalance), self.gain))
-        named: list[int] = []
-        for i in np.argsort(-np.abs(self.gain)):
-            clear = all(
-                abs(up[i] - up[j]) > 0.05 or abs(across[i] - across[j]) > 0.8 for j in named
-            )
-            if clear and len(named) < _MOST_NAMED:
-                named.append(i)
-                side = -1 if across[i] > 0.5 else 1
+        taken: list[tuple[float, float, float]] = []  # each label's left, right and height
+        for i in np.argsort(-np.abs(self.gain))[:_MOST_NAMED]:
+            text, side = plain(self.names[i]), -1 if across[i] > 0.5 else 1
+            left, right = sorted((across[i], across[i] + side * 0.022 * (len(text) + 1)))
+            if all(right < a or left > b or abs(up[i] - c) > 0.07 for a, b, c in taken):
+                taken.append((left, right, up[i]))
                 ax.annotate(
-                    plain(self.names[i]),
+                    text,
                     (self.imbalance[i], self.gain[i]),
                     xytext=(5 * side, 3),
                     textcoords="offset points",

@@ -114,12 +114,12 @@ def cifar(args):
     unseen = np.sort(np.random.default_rng(0).permutation(table.index)[:5])
     print("Unseen:", ", ".join(unseen), "\n")
     header("backbone", "unseen", "H", "H, best gamma", "area", "seconds")
-    small = {"backbone__size": 96}
+    small = {"backbone__size": 64}
     tuned = {**small, "freeze_epochs": 1, "max_epochs": 3}
     for name, settings in {
         "frozen (default)": {},
-        "frozen, 96 px": small,
-        "fine-tuned, 96 px": tuned,
+        "frozen, 64 px": small,
+        "fine-tuned, 64 px": tuned,
     }.items():
         model = ABNZeroShotClassifier(class_attributes=table, random_state=0).set_params(**settings)
         row(name, *fit_and_judge(model, X, y, unseen, data["is_test"]))

@@ -52,8 +52,8 @@ def optimise_block(
         move = min((top - gain[j]) / bend, room_i, room_j)
         beta[i] = upper[i] if move == room_i else beta[i] + move
         beta[j] = lower[j] if move == room_j else beta[j] - move
-        for t in (i, j):
-            may_rise[t], may_fall[t] = beta[t] < upper[t], beta[t] > lower[t]
+        for k in (i, j):
+            may_rise[k], may_fall[k] = beta[k] < upper[k], beta[k] > lower[k]
         for t in range(n):
             gain[t] -= move * (np.float64(row_i[t]) - np.float64(row_j[t]))
     return max_steps

@@ -94,7 +94,7 @@ def image_recipe(rows: Rows, pretrained: nn.Module | None) -> Recipe:
             batch_size=32,
             lr=_fine_tuning_rate(pretrained),
             weight_decay=0.05,
-            n_epochs=int(np.clip(round(64_000 / len(rows)), 3, 8)),
+            n_epochs=int(np.clip(round(80_000 / len(rows)), 3, 8)),
             epoch_steps=8,
             augment="shift+flip" if _mirror_keeps_classes(rows) else "shift",
         )
@@ -112,7 +112,7 @@ def _fine_tuning_rate(backbone: nn.Module) -> float:
     """Return a step in proportion to the weights, whose size differs tenfold between releases."""
     sizes = [float(p.detach().square().mean().sqrt()) for p in backbone.parameters() if p.ndim > 1]
     normalised = any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules())
-    return float(np.median(sizes or [0.1])) * (0.03 if normalised else 0.002)
+    return float(np.median(sizes or [0.1])) * (0.02 if normalised else 0.002)
 
 
 def _mirror_keeps_classes(rows: Rows) -> bool:

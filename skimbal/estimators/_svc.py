@@ -190,7 +190,7 @@ class CostSensitiveSVC(ClassifierMixin, BaseEstimator):
         return self
 
     def _read(self, X: Any, reset: bool) -> Any:
-        X, reader = as_pixel_table(X, None if reset else self._images, fitting=reset)
+        X, reader = as_pixel_table(X, None if reset else vars(self)["_images"], fitting=reset)
         if reset:
             self._images = reader
         if not reset and hasattr(X, "columns"):

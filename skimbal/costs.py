@@ -34,7 +34,10 @@ def align_costs(cost: Any, classes: ArrayLike, n_rows: int | None = None) -> NDA
         if missing:
             raise ValueError(f"cost_matrix needs a row and a column for each of {missing}.")
         cost = cost.reindex(index=labels, columns=labels)
-    cost = np.asarray(cost, dtype=np.float64)
+    try:
+        cost = np.asarray(cost, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"cost_matrix must be a table of numbers; got {cost!r}.") from None
     square = (len(labels), len(labels))
     shapes = [square] if n_rows is None else [square, (n_rows, *square)]
     if cost.shape not in shapes:

@@ -102,6 +102,11 @@ def _classify(X: Any, input_shape: tuple[int, ...] | None) -> tuple[Any, bool]:
     """Return ``X`` in a form that a reader takes, and whether it holds images."""
     if isinstance(X, IterableDataset):
         raise TypeError("X is an IterableDataset. Training needs rows by number: use a Dataset.")
+    if is_picture(X):
+        raise ValueError(
+            f"X is a single path or image, {X!r}. Put one image in a list; list a folder with "
+            "skimbal.datasets.load_image_folder; read a table's file with pandas."
+        )
     if isinstance(X, torch.Tensor):
         X = to_numpy(X)
     if not sparse.issparse(X) and len(getattr(X, "shape", ())) == 2 and X.shape[1] == 1:

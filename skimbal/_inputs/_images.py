@@ -57,12 +57,13 @@ class ImageReader(Reader):
         else:
             probed = np.unique(np.linspace(0, len(X) - 1, _N_PROBED).astype(int))
             items = [unwrap(X[i])[0] for i in probed.tolist()]
-            arrays = [np.asarray(item) for item in items if not is_picture(item)]
+            arrays = [np.asarray(i) for i in items if not is_picture(i) and np.ndim(i) > 1]
             shapes = [picture_shape(item) for item in items if is_picture(item)]
             shapes += [channels_first(array.shape) for array in arrays]  # type: ignore[misc]
             channels = max(shape[0] for shape in shapes)
             if channels == 1 and not arrays:  # a few colour files must not lose their colour
-                channels = max(picture_shape(unwrap(X[i])[0])[0] for i in range(len(X)))
+                every = (unwrap(X[i])[0] for i in range(len(X)))
+                channels = max(picture_shape(item)[0] for item in every if is_picture(item))
             shape = (channels, *np.median(shapes, axis=0)[1:].astype(int).tolist())
         ratio = min(1.0, MAX_SIDE / max(shape[1:])) if shrink else 1.0
         wanted = (shape[0], *(max(1, round(side * ratio)) for side in shape[1:]))
@@ -96,7 +97,7 @@ class ImageReader(Reader):
             if found[1:] not in (self.found_shape[1:], self.wanted_shape[1:]):
                 raise ValueError(
                     f"X has images of {found[1]} x {found[2]} pixels, but the fit had "
-                    f"{self.found_shape[1]} x {self.found_shape[2]}."
+                    f"{self.found_shape[1]} x {self.found_shape[2]}. A list of images is resized."
                 )
             return ArraySource(X, self.shape, self._convert)
 
@@ -106,8 +107,10 @@ class ImageReader(Reader):
                 item = unwrap(X[row])[0]
                 if is_picture(item):
                     images.append(self._convert(decode(item, self.shape)[None], last=True))
-                else:
+                elif np.ndim(item) in (2, 3):
                     images.append(self._convert(np.asarray(item)[None]))
+                else:
+                    raise ValueError(f"Row {row} of X is not an image: {item!r:.60}")
             if len({image.dtype for image in images}) > 1:
                 images = [self.prepare(image) for image in images]
             return torch.cat(images)

@@ -196,7 +196,13 @@ class CostSensitiveSVC(ClassifierMixin, BaseEstimator):
         if not reset and hasattr(X, "columns"):
             check_column_names(self, X, reset)
         dtype = [np.float64, np.float32]
-        table = check_array(X, accept_sparse="csr", dtype=dtype, estimator=self, input_name="X")
+        try:
+            table = check_array(X, accept_sparse="csr", dtype=dtype, estimator=self, input_name="X")
+        except ValueError as error:
+            if "convert string" not in str(error):
+                raise
+            advice = "Encode text columns, or put a TripletFeatureExtractor in front."
+            raise ValueError(f"CostSensitiveSVC needs numbers, and {error}. {advice}") from None
         check_column_names(self, X if hasattr(X, "columns") else table, reset)
         if sparse.issparse(table) and (
             table.nnz > _DENSE_ENOUGH * table.shape[0] * table.shape[1]

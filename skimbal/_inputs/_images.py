@@ -102,21 +102,24 @@ class ImageReader(Reader):
             return ArraySource(X, self.shape, self._convert)
 
         def load(rows: NDArray) -> Tensor:
-            images = []
-            for row in rows.tolist():  # each is shrunk before the next is decoded
-                item = unwrap(X[row])[0]
-                if is_picture(item):
-                    images.append(self._convert(decode(item, self.shape)[None], last=True))
-                elif np.ndim(item) in (2, 3):
-                    images.append(self._convert(np.asarray(item)[None]))
-                else:
-                    raise ValueError(f"Row {row} of X is not an image: {item!r:.60}")
+            images = [self._load(X, row) for row in rows.tolist()]
             if len({image.dtype for image in images}) > 1:
-                images = [self.prepare(image) for image in images]
-            return torch.cat(images)
+                images = [i / np.float32(255) if i.dtype == np.uint8 else i for i in images]
+            return _to_tensor(np.stack(images), channels_last=True)
 
         files = isinstance(X, (list, np.ndarray)) and all(is_path(item) for item in X)
         return LazySource(len(X), self.shape, load, files, cache_bytes)
+
+    def _load(self, X: Any, row: int) -> NDArray:
+        """Return one image as (height, width, channels), shrunk before the next is decoded."""
+        item = unwrap(X[row])[0]
+        picture = is_picture(item)
+        if not picture and np.ndim(item) not in (2, 3):
+            raise ValueError(f"Row {row} of X is not an image: {item!r:.60}")
+        image = decode(item, self.shape) if picture else np.asarray(item)
+        if picture and not self.from_floats and image.shape == (*self.shape[1:], self.shape[0]):
+            return image
+        return self._convert(image[None], last=picture)[0].permute(1, 2, 0).numpy()
 
     def _convert(self, array: NDArray, last: bool = False) -> Tensor:
         """Convert a batch; ``last`` says that its channels are known to be the last axis."""

@@ -85,7 +85,8 @@ def decode(item: Any, shape: tuple[int, ...]) -> NDArray[np.uint8]:
     with _opened(item) as image:
         if image is not item:
             image.draft(None, (2 * max(shape),) * 2)
-        image = ImageOps.exif_transpose(image)
+        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+            image = ImageOps.exif_transpose(image)
         if image.mode == "F":
             raise ValueError("its pixels are floats of unknown range; pass them as an array")
         if image.mode.startswith("I"):
@@ -93,4 +94,5 @@ def decode(item: Any, shape: tuple[int, ...]) -> NDArray[np.uint8]:
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
-        return np.atleast_3d(np.array(image.convert("L" if shape[0] == 1 else "RGB")))
+        mode = "L" if shape[0] == 1 else "RGB"
+        return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))

@@ -23,7 +23,8 @@ _MOST_AMOUNTS = 128
 
 def as_table(X: Any) -> Any:
     """Return ``X`` as a frame, a CSR matrix or a 2-D array, copying as little as possible."""
-    if is_frame(X) and 0 not in X.shape:
+    plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf"
+    if (plain or is_frame(X)) and 0 not in X.shape:
         return X
     table = check_array(X, dtype=None, accept_sparse="csr", ensure_all_finite=False, input_name="X")
     if table.dtype.kind in "US" and not isinstance(X, np.ndarray):

@@ -83,8 +83,9 @@ class PackedMLP(nn.Module):
         rows = x.flatten(1)
         x = rows.expand(self.n_members, -1, -1)
         if self.phase.numel():
-            angles = torch.addcmul(self.phase, rows[:, None, self.continuous], self.frequency)
-            x = torch.cat([x, angles.sin().flatten(2) / 2], dim=2)
+            columns = rows.index_select(1, self.continuous).float()[:, None]
+            waves = torch.addcmul(self.phase, columns, self.frequency).sin().mul_(0.5)
+            x = torch.cat([x, waves.flatten(2).to(x.dtype)], dim=2)
         x = x.squeeze(0)
         for layer in self.layers:
             x = layer(x).relu_()

@@ -78,6 +78,17 @@ def test_a_costly_kernel_is_computed_whole_when_most_rows_are_vectors(our_solver
     )
 
 
+def test_long_sums_of_one_sign_and_then_the_other_stay_accurate():
+    X = np.random.default_rng(0).normal(size=(30_000, 3))
+    coef = np.repeat([[7.3, -7.3]], 15_000, axis=1)
+    kernel = Kernel("rbf", 0.01, 3, 0, None)
+    single, double = (
+        kernel.points(X[:2000], dtype, CPU).expand(kernel.points(X, dtype, CPU), coef)
+        for dtype in (torch.float32, torch.float64)
+    )
+    assert_allclose(single, double, atol=0.1)  # a millionth of either half
+
+
 def test_many_pairs_share_threads(our_solver):
     X, y = blobs((60,) * 5)
     before = torch.get_num_threads()

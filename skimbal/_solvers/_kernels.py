@@ -149,17 +149,18 @@ class Points:
         weights = torch.tensor(coef, dtype=self.dtype, device=self.device)
         if self.kernel.name == "linear" and type(self) is Points:
             return (weights @ vectors.operand() @ self.data.T).numpy(force=True)
-        result = torch.zeros(len(coef), len(self), dtype=self.dtype, device=self.device)
+        # One class's terms add up to a large number that the other's cancel, so float32 won't do.
+        result = torch.zeros(len(coef), len(self), dtype=torch.float64, device=self.device)
         budget = _BLOCK_VALUES[self.device.type] * (4 if self.is_costly else 1)
         height = max(1, min(len(vectors), max(int(budget**0.5), budget // max(len(self), 1))))
         width = max(1, min(len(self), budget // height))
-        scratch = result.new_empty(height * width)
+        scratch = weights.new_empty(height * width)
         for top in range(0, len(vectors), height):
             operand, part = vectors[top : top + height].operand(), weights[:, top : top + height]
             for left in range(0, len(self), width):
                 columns = self[left : left + width]
                 out = scratch[: part.shape[1] * len(columns)].view(-1, len(columns))
-                result[:, left : left + width].addmm_(part, columns.values(operand, out))
+                result[:, left : left + width].add_(part @ columns.values(operand, out))
         return result.numpy(force=True)
 
 

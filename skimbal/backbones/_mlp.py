@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+# With fewer outputs than this, products are several times faster if the inputs' axis is innermost.
+_NARROW = 16
 
 
 class PackedLinear(nn.Module):
@@ -19,15 +23,38 @@ class PackedLinear(nn.Module):
         super().__init__()
         bound = 1 / math.sqrt(max(n_in, 1))
         members = (n_members,) if n_members > 1 else ()
-        self.weight = nn.Parameter(torch.empty(*members, n_in, n_out).uniform_(-bound, bound))
+        weight = torch.empty(*members, n_in, n_out).uniform_(-bound, bound)
+        self.weight = nn.Parameter(weight.mT.contiguous().mT if n_out < _NARROW else weight)
         self.bias = nn.Parameter(torch.empty(*members, 1, n_out).uniform_(-bound, bound))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, waves: Tensor | None = None) -> Tensor:
+        """Return the layer's output. Half of ``waves`` counts as further columns of ``x``."""
         weight: Tensor = self.weight
         bias: Tensor = self.bias
         if x.dtype == torch.float64:
             weight, bias = weight.double(), bias.double()
-        return torch.addmm(bias, x, weight) if weight.ndim == 2 else torch.baddbmm(bias, x, weight)
+        affine = torch.addmm if weight.ndim == 2 else torch.baddbmm
+        if waves is not None:  # two products cost less than joining the columns
+            weight, rest = weight.split([x.shape[-1], waves.shape[-1]], dim=-2)
+            return affine(affine(bias, x, weight), waves.to(x.dtype), rest * 0.5)
+        if weight.ndim == 3 and weight.shape[2] < _NARROW and x.requires_grad:
+            return _NarrowAffine.apply(bias, x, weight.to(x.dtype))
+        return affine(bias, x, weight)
+
+
+class _NarrowAffine(torch.autograd.Function):
+    """``baddbmm``, whose own backward pass ignores the layout of the weights."""
+
+    @staticmethod
+    def forward(ctx: Any, bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return torch.baddbmm(bias, x, weight)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        x, weight = ctx.saved_tensors
+        gradient = gradient.to(x.dtype).contiguous()
+        return gradient.sum(1, keepdim=True), gradient.bmm(weight.mT), gradient.mT.bmm(x).mT
 
 
 class PackedMLP(nn.Module):
@@ -80,15 +107,15 @@ class PackedMLP(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = x.flatten(1)
-        x = rows.expand(self.n_members, -1, -1)
+        rows, waves = x.flatten(1), None
+        x = rows.expand(self.n_members, -1, -1).squeeze(0)
         if self.phase.numel():
             columns = rows.index_select(1, self.continuous).float()[:, None]
-            waves = torch.addcmul(self.phase, columns, self.frequency).sin().mul_(0.5)
-            x = torch.cat([x, waves.flatten(2).to(x.dtype)], dim=2)
-        x = x.squeeze(0)
+            waves = torch.addcmul(self.phase, columns, self.frequency).sin().flatten(2).squeeze(0)
+        if not self.layers:
+            return x if waves is None else torch.cat([x, waves * 0.5], dim=-1)
         for layer in self.layers:
-            x = layer(x).relu_()
+            x, waves = layer(x, waves).relu_(), None
             if self.dropout and self.training:  # the members share one mask, which is cheaper
                 x = x * F.dropout(x.new_ones(x.shape[-2:]), self.dropout)
         return x

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 MINING = ("random", "semi-hard", "hard")
+_RULED_OUT = 1e30
 
 
 @torch.no_grad()
@@ -32,21 +33,24 @@ def mine_triplets(
     """
     if mining not in MINING:
         raise ValueError(f"mining must be one of {MINING}; got {mining!r}.")
-    labelled = target >= 0
-    same = target[..., None] == target[..., None, :]
-    other = ~same & labelled[..., None, :]
-    same.diagonal(dim1=-2, dim2=-1).fill_(False)
+    # Rows are ruled out by subtracting from their scores: on a CPU, that is far faster than masks.
+    labels = target.float()
+    apart = (labels[..., None] - labels[..., None, :]).sign_().abs_()
     if mining == "random":
         for_positive = for_negative = _random_preferences(target)
     else:
         for_negative = embedding @ embedding.mT
         for_positive = -for_negative if mining == "hard" else _random_preferences(target)
-    best_positive, positive = torch.where(same, for_positive, -torch.inf).max(-1)
-    if mining == "semi-hard":
-        beyond = for_negative < for_negative.gather(-1, positive[..., None])
-        for_negative = torch.where(beyond, for_negative, -4 - for_negative)
-    best_negative, negative = torch.where(other, for_negative, -torch.inf).max(-1)
-    return positive, negative, labelled & best_positive.isfinite() & best_negative.isfinite()
+    for_positive = torch.sub(for_positive, apart, alpha=_RULED_OUT)
+    for_positive.diagonal(dim1=-2, dim2=-1).fill_(-_RULED_OUT)
+    best_positive, positive = for_positive.max(-1)
+    if mining == "semi-hard":  # those beyond the positive come first, and then the least nearer
+        gap = for_negative.gather(-1, positive[..., None]) - for_negative
+        for_negative = torch.sub(gap.sign(), gap.abs_(), alpha=0.5)
+    allowed = apart.mul_((target >= 0).float()[..., None, :]).sub_(1)
+    best_negative, negative = torch.add(for_negative, allowed, alpha=_RULED_OUT).max(-1)
+    found = torch.minimum(best_positive, best_negative) > -_RULED_OUT / 2
+    return positive, negative, found & (target >= 0)
 
 
 def _random_preferences(target: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 
@@ -35,6 +36,15 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return torch.cpu._is_avx512_bf16_supported()
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Have glibc reuse a step's large blocks, which it would map and zero anew for each step.
+
+    It does so for blocks up to the largest that it has seen freed, to a limit of 32 MB.
+    """
+    torch.empty(2**25 - 2**16, dtype=torch.uint8, device=CPU)
 
 
 def seed_torch(seed: int, device: torch.device) -> None:

@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 import skimbal
 from skimbal import CostSensitiveSVC, DCLClassifier, TripletFeatureExtractor
+from skimbal._training import _loop
 from skimbal._training._loop import TrainingLoop
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -62,6 +63,20 @@ for m in model, skimbal.load("saved"):
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=hidden, check=True)
 
 
+@each_neural
+@pytest.mark.parametrize("data", [blobs, pictures])
+def test_a_graph_trains_as_plain_steps_do(cls, data, monkeypatch):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    X, y = data((100, 21))
+    model = quick(cls, device="cuda", batch_size=16, max_epochs=4, precision="float32")
+    model.set_params(optimizer="sgd", lr=0.001)
+    captured = model.fit(X, y).history_[:, "train_loss"]
+    monkeypatch.setattr(_loop, "_WORTH_CAPTURING", float("inf"))
+    assert replays
+    assert_allclose(captured, model.fit(X, y).history_[:, "train_loss"], rtol=0.02, atol=1e-3)
+
+
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 @each_neural
 def test_a_step_never_waits_for_the_device(cls, monkeypatch):
@@ -75,6 +90,7 @@ def test_a_step_never_waits_for_the_device(cls, monkeypatch):
             torch.cuda.set_sync_debug_mode("default")
 
     monkeypatch.setattr(TrainingLoop, "step", strict)
+    monkeypatch.setattr(_loop, "_WORTH_CAPTURING", float("inf"))  # capturing waits, once
     paper = {"sampling": "select", "loss_scheduler": "composite"} if cls is DCLClassifier else {}
     assert np.isfinite(
         output(quick(cls, device="cuda", **paper).fit(*pictures()), pictures()[0])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,11 @@ class Objective(nn.Module):
     loss_names: tuple[str, ...] = ("train_loss",)
     #: Rows are drawn so that class sizes are raised to this power.
     exponent = 1.0
+    #: Changes whenever ``forward`` would run other kernels than before. All else that changes
+    #: between epochs must be in tensors that are updated in place, since steps are captured.
+    phase: Any = None
+    #: The part of ``forward`` that a user may have written.
+    loss: Any = None
 
     def begin_epoch(
         self, network: nn.Module, rows: Rows, progress: float, epoch: int

@@ -22,12 +22,15 @@ from skimbal._training._callbacks import (
     restore_callback,
     watches_batches,
 )
+from skimbal._training._capture import Capture, Differentiate, is_steady, suits_capture
 from skimbal._training._course import Course
 from skimbal._training._optimizers import Stepper
 from skimbal._training._weights import BestEpoch, MovingAverage
 
 # A step on a table with fewer multiplications than this is faster on one thread than on several.
-_WORTH_THREADS = 4e6
+_WORTH_THREADS = 1.2e6
+# A capture pays for itself after this many steps.
+_WORTH_CAPTURING = 20
 
 
 class TrainingLoop:
@@ -43,8 +46,11 @@ class TrainingLoop:
             net.callbacks_ = [pair for pair in net.callbacks_ if not isinstance(pair[1], writers)]
         self.callbacks = [callback for _, callback in net.callbacks_]
         self.watched = any(map(watches_batches, self.callbacks))
-        work = net.batch_size * sum(parameter.numel() for parameter in self.stepper.parameters)
+        work = net.batch_size * sum(p.numel() for p in self.stepper.parameters)
         self.tiny = isinstance(course.train.reader, TableReader) and work < _WORTH_THREADS
+        self.differentiate: Differentiate = self._differentiate
+        self.phase: Any = None
+        self.one = torch.ones((), device=self.device)
         self.average = MovingAverage(self.network, course.averaging)
         self.best = BestEpoch()
         self.epoch = 0
@@ -64,6 +70,7 @@ class TrainingLoop:
             self.network.load_state_dict(self.best.weights)
         self._notify("on_train_end", X=course.train, y=course.train.y)
         self.network.eval()
+        del self.differentiate  # it refers back to this loop, and may hold a GPU's memory
 
     def _run_epoch(self) -> None:
         course, history = self.course, self.net.history
@@ -87,11 +94,15 @@ class TrainingLoop:
             self._validate(course.valid)
         self._notify("on_epoch_end", **datasets)
 
+    @property
+    def _frozen(self) -> bool:
+        return len(self.net.history) <= self.course.freeze_epochs
+
     @contextmanager
     def _training_mode(self) -> Iterator[None]:
         self.network.train()
         frozen = []
-        if len(self.net.history) <= self.course.freeze_epochs:
+        if self._frozen:
             frozen = [p for p in self.network.backbone.eval().parameters() if p.requires_grad]
         for parameter in frozen:
             parameter.requires_grad_(False)
@@ -103,6 +114,7 @@ class TrainingLoop:
         course, history = self.course, self.net.history
         sizes = batch_sizes(len(rows), self.net.batch_size)
         extras = [self.objective.targets(rows), *[rows.y] * self.watched]
+        self._choose_pass(len(sizes))
         losses: list[Tensor] = []
         for i, (x, target, *y) in enumerate(
             iterate(rows, self.net.batch_size, self.device, *extras)
@@ -114,11 +126,11 @@ class TrainingLoop:
                     group["lr"] = group["initial_lr"] * factor
             if course.augment is not None:
                 x = course.augment(x, done / course.n_epochs)
-            losses += self.step(x, target, *y)
+            losses.append(self.step(x, target, *y))
             if not self.bar.disable:
                 self.bar.update(done - self.bar.n)
 
-        values = torch.stack(losses).view(len(sizes), -1).double().numpy(force=True)
+        values = torch.stack(losses).double().numpy(force=True)
         means = np.average(values, axis=0, weights=sizes).tolist()
         if not math.isfinite(means[0]):
             raise ValueError(
@@ -134,19 +146,25 @@ class TrainingLoop:
         history[-1].update(train_batch_count=len(sizes), lr=self.optimizer.param_groups[0]["lr"])
         self._record_loss("train_loss", means[0])
 
-    def step(self, x: Tensor, target: Tensor, y: Tensor | None = None) -> list[Tensor]:
+    def _choose_pass(self, n_steps: int) -> None:
+        """Keep the last epoch's capture if it still holds, or else plan a new one if it pays."""
+        phase = self.objective.phase, self._frozen
+        lasting = len(self.callbacks) <= 1  # any but the timer might change the network
+        if lasting and phase == self.phase:
+            return
+        self.phase, self.differentiate = phase, self._differentiate
+        n_steps *= self.course.n_epochs - self.epoch if lasting else 1
+        alone = self.course.team.size == 1 and not self.watched
+        pays = n_steps >= _WORTH_CAPTURING and suits_capture(self.course.train.shape, self.device)
+        if alone and pays and is_steady(self.network, self.objective.loss):
+            self.differentiate = Capture(self._differentiate, self.stepper.parameters)
+
+    def step(self, x: Tensor, target: Tensor, y: Tensor | None = None) -> Tensor:
         """Take one optimizer step, and return the losses, still on the device."""
         team = self.course.team
         if self.watched:
             self._notify("on_batch_begin", batch=(x, y), training=True)
-        if self.net.bfloat16:
-            with self.net.autocast():
-                logits, embedding = team.forward(self.network, x)
-            logits = logits.float()
-        else:
-            logits, embedding = team.forward(self.network, x)
-        losses = self.objective.forward(self.network, logits, embedding, target)
-        losses[0].backward()
+        losses = self.differentiate(x, target).clone()
         if team.size > 1:
             team.average([p.grad for p in self.stepper.parameters if p.grad is not None])
         if self.watched:
@@ -155,8 +173,20 @@ class TrainingLoop:
         self.stepper()
         self.average.update()
         if self.watched:
-            self._end_batch("train", (x, y), logits.detach(), losses[0].detach())
-        return [loss.detach() for loss in losses]
+            self._end_batch("train", (x, y), self.logits, losses[0])
+        return losses
+
+    def _differentiate(self, x: Tensor, target: Tensor) -> Tensor:
+        if self.net.bfloat16:
+            with self.net.autocast():
+                logits, embedding = self.course.team.forward(self.network, x)
+            logits = logits.float()
+        else:
+            logits, embedding = self.course.team.forward(self.network, x)
+        losses = self.objective.forward(self.network, logits, embedding, target)
+        losses[0].backward(self.one)
+        self.logits = logits.detach()
+        return torch.stack([loss.detach() for loss in losses])
 
     def _end_batch(self, prefix: str, batch: tuple, logits: Tensor, loss: Tensor) -> None:
         self.net.history.record_batch(f"{prefix}_batch_size", len(logits))

@@ -15,7 +15,7 @@ from skorch.callbacks import EpochTimer
 from skorch.history import History
 from torch import Tensor, nn
 
-from skimbal._device import CPU
+from skimbal._device import CPU, keep_freed_memory
 from skimbal._files import replacing
 from skimbal._inputs import open_data
 from skimbal._progress import progress_bar
@@ -52,6 +52,7 @@ class Net(NeuralNet):
         self.reader = reader
         self.bfloat16 = bfloat16
         self.weight_decay = weight_decay
+        keep_freed_memory()
 
     def get_default_callbacks(self) -> list[tuple[str, Any]]:
         return [("epoch_timer", EpochTimer())]
@@ -101,12 +102,12 @@ class Net(NeuralNet):
         for outputs in self._outputs(self.get_dataset(X)):
             yield tuple(output.to(device) for output in outputs)
 
-    def _outputs(self, rows: Rows) -> Iterator[tuple[Tensor, ...]]:
+    def _outputs(self, rows: Rows, exact: bool = True) -> Iterator[tuple[Tensor, ...]]:
         device = torch.device(self.device)
         network = for_inference(self.module_, len(rows))
         for (x,) in iterate(rows, prediction_batch_size(rows.shape[1:], device), device):
             with torch.no_grad(), self.autocast():
-                outputs = network(x.double() if network.exact else x)
+                outputs = network(x.double() if exact and network.exact else x)
             yield outputs
 
     def collect(
@@ -114,10 +115,14 @@ class Net(NeuralNet):
         rows: Rows,
         pick: Callable[[Tensor, Tensor], Tensor],
         verbose: bool | int | str = False,
+        exact: bool = True,
     ) -> Tensor:
-        """Return ``pick(logits, embedding)`` for all rows, on the CPU."""
+        """Return ``pick(logits, embedding)`` for all rows, on the CPU.
+
+        Unless ``exact``, a table's results may vary in float32's last digits with their batch.
+        """
         result, start = torch.empty(0), 0
-        batches: Any = self._outputs(rows)
+        batches: Any = self._outputs(rows, exact)
         if verbose:
             total = -(
                 -len(rows) // prediction_batch_size(rows.shape[1:], torch.device(self.device))
@@ -138,7 +143,7 @@ class Net(NeuralNet):
 
     def held_out_logits(self, rows: Rows) -> Tensor:
         """Return each row's logits from the member that left it out, or else their mean."""
-        logits = self.collect(rows, lambda logits, _: logits)
+        logits = self.collect(rows, lambda logits, _: logits, exact=False)
         if (rows.folds < 0).any():
             return logits.mean(1)
         return logits[np.arange(len(rows)), rows.folds]

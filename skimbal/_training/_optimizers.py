@@ -71,6 +71,7 @@ class Stepper:
         state = self.optimizer.state
         active = [p for p in self.parameters if p.grad is not None]
         self.counts = torch.stack([state[p]["step"] for p in active])
+        self.ones = torch.ones_like(self.counts)
         for parameter, count in zip(active, self.counts, strict=True):
             state[parameter]["step"] = count
         self.groups: list[Any] = []
@@ -82,7 +83,7 @@ class Stepper:
                 self.groups.append((group, members, [p.detach() for p in members], *kept))
 
     def _step_directly(self) -> None:
-        self.counts.add_(1)
+        self.counts.add_(self.ones)
         for group, members, values, means, squares, counts in self.groups:
             kernel = torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_
             kernel(

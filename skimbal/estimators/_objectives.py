@@ -22,16 +22,19 @@ class ClassifierObjective(Objective):
     own fold as unlabelled.
     """
 
+    shown: Tensor
+
     def __init__(self, rows: Rows, n_classes: int, n_members: int, loss: CrossEntropy) -> None:
         super().__init__()
         self.n_members, self.loss = n_members, loss
         weights = rows.weights * (epoch_length(rows.weights) / rows.weights.sum())
         self.counts = torch.from_numpy(class_counts(rows.codes, weights, n_classes))
+        self.register_buffer("shown", torch.zeros(n_members * len(self.counts), n_classes))
 
     def show(self, network: Any, counts: Tensor) -> None:
         """Tell the loss how often it will meet each class, and the network what that implies."""
         network.assumed_prior.copy_(self.loss.implied_prior(counts))
-        self.shown = counts.repeat(self.n_members, 1).to(network.assumed_prior)
+        self.shown.copy_(counts.repeat(self.n_members, 1))
 
     def targets(self, rows: Rows) -> NDArray:
         left_out = rows.folds[:, None, None] == np.arange(self.n_members)[:, None]
@@ -58,6 +61,7 @@ class CurriculumObjective(ClassifierObjective):
     """The loss of dynamic curriculum learning: classification plus scheduled triplets."""
 
     loss_names = ("train_loss", "classification_loss", "triplet_loss")
+    triplet_weight: Tensor
 
     def __init__(
         self,
@@ -75,6 +79,7 @@ class CurriculumObjective(ClassifierObjective):
         self.sampling = sampling if sampling_scheduler is not None else "draw"
         self.sampling_scheduler, self.loss_scheduler = sampling_scheduler, loss_scheduler
         self.triplets = triplets
+        self.register_buffer("triplet_weight", torch.zeros(()))
         one_column = n_members == 1 and rows.codes.shape[1] == 1
         self.plain = one_column and type(loss) is CrossEntropy and self.sampling != "select"
 
@@ -82,7 +87,9 @@ class CurriculumObjective(ClassifierObjective):
         self, network: Any, rows: Rows, progress: float, epoch: int
     ) -> dict[str, float]:
         exponent = _value(self.sampling_scheduler, "sampling_scheduler", progress, 1.0)
-        self.triplet_weight = _value(self.loss_scheduler, "loss_scheduler", progress, 0.0)
+        weight = _value(self.loss_scheduler, "loss_scheduler", progress, 0.0)
+        self.triplet_weight.fill_(weight)
+        self.phase = "triplets" if weight else "classification"
         self.wanted = target_counts(self.counts, exponent)
         shown = self.wanted
         if self.sampling != "select":
@@ -92,8 +99,7 @@ class CurriculumObjective(ClassifierObjective):
                 shown = torch.from_numpy(class_counts(rows.codes, weights, shown.shape[1]))
                 shown *= self.wanted.sum() / shown.sum()
         self.show(network, shown)
-        self.zero = self.shown.new_zeros(())
-        return {"sampling_curriculum": exponent, "loss_curriculum": self.triplet_weight}
+        return {"sampling_curriculum": exponent, "loss_curriculum": weight}
 
     def draw(self, rows: Rows, n_draws: int, rng: np.random.Generator) -> NDArray:
         if self.sampling in ("over", "under"):  # the largest, or smallest, class is seen once
@@ -111,8 +117,8 @@ class CurriculumObjective(ClassifierObjective):
         else:
             weight = selective_weights(target, self.shown) if self.sampling == "select" else None
             classification = self.loss(logits.flatten(1, 2), target, self.shown, weight)
-        if not self.triplet_weight:
-            return classification, classification, self.zero
+        if self.phase == "classification":
+            return classification, classification, self.triplet_weight  # which is 0
         triplets = self.triplets(embedding.flatten(1, 2), logits.flatten(1, 2), target)
         return classification + self.triplet_weight * triplets, classification, triplets
 
@@ -149,7 +155,7 @@ class TripletObjective(ClassifierObjective):
     def begin_epoch(
         self, network: Any, rows: Rows, progress: float, epoch: int
     ) -> dict[str, float]:
-        self.pretraining = epoch < self.n_pretraining
+        self.pretraining = self.phase = epoch < self.n_pretraining
         alone = self.pretraining and not self.softmax_weight
         self.exponent = 1.0 if alone else self.triplet_exponent
         self.show(network, target_counts(self.counts, self.exponent))

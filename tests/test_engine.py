@@ -2,6 +2,8 @@
 
 import copy
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -49,6 +51,19 @@ def test_full_batch_training_matches_a_plain_torch_loop():
         assert loss.item() == pytest.approx(expected, rel=1e-5)
     plain = start[0](torch.tensor(X))[0][:, 0, 0].softmax(1).detach()
     assert_allclose(model.predict_proba(X), plain, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["adam", "adamw"])
+def test_stepping_adam_directly_matches_its_own_steps(name):
+    ours = quick(optimizer=name, max_epochs=6, freeze_epochs=2, batch_size=16, lr=0.01)
+    plain = copy.deepcopy(ours).set_params(optimizer__fused=False)
+    X, y = blobs()
+    assert_allclose(output(ours.fit(X, y), X), output(plain.fit(X, y), X), atol=1e-3)
+
+
+def test_a_fit_on_a_table_does_not_import_torchs_compiler():
+    fit = "import sys, skimbal; skimbal.DCLClassifier(device='cpu').fit([[0], [1]] * 9, [0, 1] * 9)"
+    subprocess.run([sys.executable, "-c", f"{fit}; assert 'sympy' not in sys.modules"], check=True)
 
 
 @each_neural

@@ -50,7 +50,6 @@ class TrainingLoop:
         self.tiny = isinstance(course.train.reader, TableReader) and work < _WORTH_THREADS
         self.differentiate: Differentiate = self._differentiate
         self.phase: Any = None
-        self.one = torch.ones((), device=self.device)
         self.average = MovingAverage(self.network, course.averaging)
         self.best = BestEpoch()
         self.epoch = 0
@@ -184,7 +183,7 @@ class TrainingLoop:
         else:
             logits, embedding = self.course.team.forward(self.network, x)
         losses = self.objective.forward(self.network, logits, embedding, target)
-        losses[0].backward(self.one)
+        losses[0].backward()
         self.logits = logits.detach()
         return torch.stack([loss.detach() for loss in losses])
 

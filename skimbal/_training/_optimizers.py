@@ -8,8 +8,24 @@ from torch import nn
 
 from skimbal._params import lookup, unpack
 
-_NAMES = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
+_add_group = inspect.unwrap(torch.optim.Optimizer.add_param_group)
+
+
+class Adam(torch.optim.Adam):
+    """Torch's Adam, without a guard that imports Torch's compiler, which takes over a second."""
+
+    add_param_group = _add_group
+
+
+class AdamW(torch.optim.AdamW):
+    """Torch's AdamW, likewise."""
+
+    add_param_group = _add_group
+
+
+_NAMES = {"adam": Adam, "adamw": AdamW, "sgd": torch.optim.SGD}
 _OPTIONS: dict[str, dict[str, Any]] = {"adamw": {"betas": (0.9, 0.95)}, "sgd": {"momentum": 0.9}}
+_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 def build_optimizer(
@@ -42,34 +58,38 @@ class Stepper:
     """Steps an optimizer. For Adam it calls Torch's fused kernel directly.
 
     The optimizer's own ``step`` sorts its tensors anew each time, which takes longer than the
-    arithmetic of a small network. It is run once, to create the state, and whenever other
-    parameters than last time have gradients.
+    arithmetic of a small network.
     """
 
-    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
+    def __init__(self, optimizer: Any) -> None:
         self.optimizer = optimizer
         self.parameters = [p for group in optimizer.param_groups for p in group["params"]]
-        self.direct = type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and all(
-            group["fused"] and not group["amsgrad"] for group in optimizer.param_groups
-        )
+        adam = type(optimizer) in (Adam, AdamW, torch.optim.Adam, torch.optim.AdamW)
+        self.direct = adam and all(g["fused"] and not g["amsgrad"] for g in optimizer.param_groups)
         self.idle: list[bool] | None = None
 
     def __call__(self) -> None:
         """Update the parameters, and clear their gradients."""
-        idle = [parameter.grad is None for parameter in self.parameters]
-        if idle == self.idle:
+        if self.direct:
+            idle = [parameter.grad is None for parameter in self.parameters]
+            if idle != self.idle:
+                self.idle = idle
+                self._gather()
             self._step_directly()
         else:
             self.optimizer.step()
-            if self.direct:
-                self.idle = idle
-                self._gather()
         for parameter in self.parameters:
             parameter.grad = None
 
     def _gather(self) -> None:
+        """List the tensors of the parameters that have gradients, as the kernel takes them."""
+        self.optimizer._opt_called = True  # or Torch's schedulers would warn that it never stepped
         state = self.optimizer.state
         active = [p for p in self.parameters if p.grad is not None]
+        for p in active:
+            if not state[p]:
+                state[p]["step"] = p.new_zeros((), dtype=torch.float32)
+                state[p].update({key: torch.zeros_like(p) for key in _MOMENTS})
         self.counts = torch.stack([state[p]["step"] for p in active])
         self.ones = torch.ones_like(self.counts)
         for parameter, count in zip(active, self.counts, strict=True):
@@ -77,9 +97,7 @@ class Stepper:
         self.groups: list[Any] = []
         for group in self.optimizer.param_groups:
             if members := [p for p in group["params"] if p.grad is not None]:
-                kept = (
-                    [state[p][key] for p in members] for key in ("exp_avg", "exp_avg_sq", "step")
-                )
+                kept = ([state[p][key] for p in members] for key in (*_MOMENTS, "step"))
                 self.groups.append((group, members, [p.detach() for p in members], *kept))
 
     def _step_directly(self) -> None:

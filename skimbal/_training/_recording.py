@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_CONSTANTS = {"ones_like": 1, "new_ones": 1, "zeros": 0, "zeros_like": 0, "new_zeros": 0}
 
 
 class Recording(TorchDispatchMode):
@@ -51,7 +52,9 @@ class Recording(TorchDispatchMode):
             return
         self.room -= sum(output.nbytes for output in outputs if output is not None)
         writer, names = _writing_form(op)
-        if len(names) == len(outputs) and all(output is not None for output in outputs):
+        if op.overloadpacket.__name__ in _CONSTANTS:
+            self.calls.append(partial(result.fill_, _CONSTANTS[op.overloadpacket.__name__]))
+        elif len(names) == len(outputs) and all(output is not None for output in outputs):
             places = dict(zip(names, outputs, strict=True))
             self.calls.append(partial(writer._op, *args, **kwargs, **places))
         else:

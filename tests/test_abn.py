@@ -7,6 +7,8 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import described, pictures
 from sklearn.ensemble import VotingClassifier
@@ -16,7 +18,14 @@ from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 from skimbal import ABNZeroShotClassifier, metrics, presets
-from skimbal._solvers._zero_shot import discriminant, ridge_map
+from skimbal._solvers._zero_shot import (
+    _symmetric_product,
+    centre_mixtures,
+    class_folds,
+    discriminant,
+    nearest_centre_accuracy,
+    ridge_map,
+)
 from skimbal.model_selection import ZeroShotSplit
 
 X_ALL, Y_ALL, TABLE = described(noise=1.5)
@@ -208,3 +217,26 @@ def test_closed_forms_match_their_definitions():
         weight = ridge_map(targets, table, 0.4).requires_grad_()
         ((table @ weight.T - targets).square().sum() + 0.4 * weight.square().sum()).backward()
         assert weight.grad.abs().max() < 1e-5
+
+
+@given(n_classes=st.integers(6, 15), n_attributes=st.integers(2, 20), seed=st.integers(0, 99))
+def test_all_trials_at_once_match_one_at_a_time(n_classes, n_attributes, seed):
+    rng = np.random.default_rng(seed)
+    shapes = (n_classes, n_attributes), (n_classes, 4), (40, 4)
+    table, centres, noise = (torch.from_numpy(rng.normal(size=shape)) for shape in shapes)
+    codes, folds = rng.integers(0, n_classes, 40), class_folds(n_classes, 7, rng, least=2)
+    points, shares = centres[codes] + noise, []
+    for fold in folds:
+        origin = centres[~fold].mean(0)
+        guesses = origin + table[fold] @ ridge_map(centres[~fold] - origin, table[~fold], 0.4).T
+        named = np.flatnonzero(fold)[torch.cdist(points, guesses).argmin(1).numpy()]
+        shares += [(named[codes == c] == c).mean() for c in np.flatnonzero(fold) if c in codes]
+    held = np.stack([np.flatnonzero(fold) for fold in folds])
+    guesses = torch.stack([centre_mixtures(table, fold, 0.4) for fold in folds]) @ centres
+    assert nearest_centre_accuracy(points, codes, held, guesses) == pytest.approx(np.mean(shares))
+
+
+@given(width=st.integers(1, 12), step=st.integers(1, 5))
+def test_the_symmetric_product_matches_the_plain_one(width, step):
+    x = torch.from_numpy(np.random.default_rng(width).normal(size=(9, width)))
+    assert_allclose(_symmetric_product(2 * x, x, step), 2 * x.T @ x)

@@ -38,6 +38,9 @@ def columns_of(X: Any) -> list[Any]:
 
 def check_column_names(estimator: BaseEstimator, X: Any, reset: bool) -> None:
     """Record or check a table's width and column names, and name a column that has moved."""
+    nameless = type(X) is np.ndarray and "feature_names_in_" not in vars(estimator)
+    if nameless and not reset and X.shape[1] == vars(estimator).get("n_features_in_"):
+        return  # the general check takes longer than predicting a row
     try:
         validate_data(estimator, X, reset=reset, skip_check_array=True)
     except ValueError as error:

@@ -43,16 +43,19 @@ def discriminant(
         chunk = chunk - shift
         weighted = chunk * shares[span, None].to(chunk)
         means.index_add_(0, codes[span], weighted.cpu().double())
-        scatter += (weighted.T @ chunk if full else (weighted * chunk).sum(0)).cpu()
+        part = _symmetric_product(weighted, chunk) if full else (weighted * chunk).sum(0)
+        scatter += part.cpu()
     between = means.T @ means if full else means.square().sum(0)
     within = (scatter - between) / n_classes
     # Noise is never taken to be far below the signal, as it would seem with one row a class.
     within = within + 1e-3 * between / n_classes
     centred = means - means.mean(0)
     if full:
-        relative = within if metric is None else torch.linalg.solve(metric, within)
-        level = relative.trace().clamp_min(1e-12) / width
-        metric = torch.eye(width, dtype=torch.float64) if metric is None else metric
+        if metric is None:
+            metric, trace = torch.eye(width, dtype=torch.float64), within.trace()
+        else:
+            trace = (torch.cholesky_inverse(torch.linalg.cholesky(metric)) * within).sum()
+        level = trace.clamp_min(1e-12) / width
         directions = torch.linalg.solve(within + _SHRINKAGE * level * metric, centred.T)
     else:
         directions = (centred / (within + _SHRINKAGE * within.mean().clamp_min(1e-12))).T
@@ -64,6 +67,15 @@ def discriminant(
     return Discriminant(means.mean(0) + shift.cpu(), projection, centred @ projection)
 
 
+def _symmetric_product(left: Tensor, right: Tensor, step: int = 256) -> Tensor:
+    """Return ``left.T @ right``, which is known to be symmetric, in little over half the work."""
+    product = left.new_empty(left.shape[1], left.shape[1])
+    for top in range(0, len(product), step):
+        band = left[:, top : top + step].T @ right[:, top:]
+        product[top:, top : top + step], product[top : top + step, top:] = band.T, band
+    return product
+
+
 def ridge_map(centres: Tensor, attributes: Tensor, penalty: float) -> Tensor:
     """Return ``W`` of shape (features, attributes) with ``W @ a`` near each class's centre."""
     if attributes.shape[1] < len(attributes):
@@ -71,6 +83,34 @@ def ridge_map(centres: Tensor, attributes: Tensor, penalty: float) -> Tensor:
         return torch.linalg.solve(gram, attributes.T @ centres).T
     gram = attributes @ attributes.T + penalty * torch.eye(len(attributes))
     return torch.linalg.solve(gram, centres).T @ attributes
+
+
+def centre_mixtures(attributes: Tensor, held: NDArray, penalty: float) -> Tensor:
+    """Return the matrix that turns all classes' centres into predictions of the held-out ones.
+
+    It is :func:`ridge_map` of the other classes, about their mean, and serves any features.
+    """
+    others = torch.eye(len(held), dtype=attributes.dtype)[~held]
+    origin = others.mean(0)
+    return origin + attributes[held] @ ridge_map(others - origin, attributes[~held], penalty).T
+
+
+def nearest_centre_accuracy(
+    points: Tensor, codes: NDArray, held: NDArray, centres: Tensor
+) -> float:
+    """Return the mean, over trials and their classes, of the share of a class that is named right.
+
+    A trial has a row of class numbers in ``held``, and a row of their centres in ``centres``.
+    """
+    counts = np.bincount(codes, minlength=held.max() + 1)
+    real = np.arange(counts.max()) < counts[:, None]
+    by_class = points.new_zeros(*real.shape, points.shape[1])
+    by_class[real] = points[np.argsort(codes, kind="stable")]
+    scores = by_class[held].flatten(1, 2) @ centres.mT - centres.square().sum(2)[:, None] / 2
+    right = scores.argmax(2).view(*held.shape, -1).numpy() == np.arange(held.shape[1])[:, None]
+    judged = counts[held] > 0
+    hits = (right & real[held]).sum(2)
+    return float(np.mean(hits[judged] / counts[held][judged])) if judged.any() else 0.0
 
 
 def class_folds(

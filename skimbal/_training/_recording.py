@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _CONSTANTS = {"ones_like": 1, "new_ones": 1, "zeros": 0, "zeros_like": 0, "new_zeros": 0}
@@ -33,19 +32,19 @@ class Recording(TorchDispatchMode):
         return False  # Torch's guard against its compiler takes over a second to import
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = op(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        result = op(*args, **kwargs)
         # Code that reads values, or brings in a tensor that Python filled, may differ next time.
         varies = _READS_VALUES.intersection(op.tags) or op is torch.ops.aten.lift_fresh.default
         if varies or self.room < 0:
             self.repeatable, self.calls = False, []
         elif self.repeatable and not op.is_view and torch.Tag.inplace_view not in op.tags:
-            # Aliases keep today's shapes, whatever later happens to the tensors themselves.
-            self._add(op, *tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result)))
+            self._add(op, _aliases(args), {k: _aliases(v) for k, v in kwargs.items()}, result)
         return result
 
     def _add(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
-        outputs = tree_leaves(result)
-        inputs = {t.data_ptr() for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor)}
+        outputs = _aliases(_listed(result))
+        inputs = {t.data_ptr() for t in (*args, *kwargs.values()) if isinstance(t, Tensor)}
         if all(output is None or output.data_ptr() in inputs for output in outputs):
             if op._schema.is_mutable:
                 self.calls.append(partial(op._op, *args, **kwargs))
@@ -53,7 +52,7 @@ class Recording(TorchDispatchMode):
         self.room -= sum(output.nbytes for output in outputs if output is not None)
         writer, names = _writing_form(op)
         if op.overloadpacket.__name__ in _CONSTANTS:
-            self.calls.append(partial(result.fill_, _CONSTANTS[op.overloadpacket.__name__]))
+            self.calls.append(partial(outputs[0].fill_, _CONSTANTS[op.overloadpacket.__name__]))
         elif len(names) == len(outputs) and all(output is not None for output in outputs):
             places = dict(zip(names, outputs, strict=True))
             self.calls.append(partial(writer._op, *args, **kwargs, **places))
@@ -82,10 +81,18 @@ def _writing_form(op: Any) -> tuple[Any, list[str]]:
     return None, []
 
 
+def _listed(result: Any) -> Any:
+    return result if isinstance(result, (list, tuple)) else [result]
+
+
+def _aliases(value: Any) -> Any:
+    """Replace tensors with aliases, which keep their shapes whatever happens to the originals."""
+    if isinstance(value, (list, tuple)):
+        return [_aliases(item) for item in value]
+    return value.detach() if isinstance(value, Tensor) else value
+
+
 def _copy_result(call: Callable[[], Any], outputs: list[Tensor | None]) -> None:
-    result = call()
-    for output, value in zip(
-        outputs, [result] if isinstance(result, Tensor) else result, strict=True
-    ):
+    for output, value in zip(outputs, _listed(call()), strict=True):
         if output is not None:
             output.copy_(value)

@@ -10,7 +10,14 @@ from torch import Tensor
 
 from skimbal._inputs import curriculum_weights, draw_rows, robust_statistics
 from skimbal._params import or_auto
-from skimbal._solvers._zero_shot import Discriminant, class_folds, discriminant, ridge_map
+from skimbal._solvers._zero_shot import (
+    Discriminant,
+    centre_mixtures,
+    class_folds,
+    discriminant,
+    nearest_centre_accuracy,
+    ridge_map,
+)
 from skimbal._training import Rows
 from skimbal.estimators._attribute_network import AttributeNetwork, View, ViewPlan
 from skimbal.estimators._job import thin
@@ -21,7 +28,9 @@ _RIDGE = 0.4
 _MOST_CENTRES, _ROWS_PER_CENTRE = 1024, 8
 # With fewer seen classes, holding some out says nothing about the hidden layer.
 _FEWEST_TO_CHOOSE = 6
-_N_TRIALS = 60
+# Trials that each hold out a fifth of the classes; with many classes, fewer say as much.
+_MOST_TRIALS, _HELD_OUT_IN_ALL = 60, 1200
+_MOST_CHOOSING = 40_000
 
 #: From a mask of seen classes to every class's scaled description.
 Describe = Callable[[NDArray], Tensor]
@@ -53,11 +62,15 @@ def choose_view(
         for name in (HIDDEN if hidden == "auto" else [hidden])
         for per_column in (False, True)
     ]
-    folds = class_folds(n_classes, _N_TRIALS, rng, least=2)
-    return max(plans, key=lambda plan: _unseen_accuracy(plan, features, describe, folds))
+    n_trials = int(np.clip(_HELD_OUT_IN_ALL * 5 / n_classes, 5, _MOST_TRIALS))
+    folds = class_folds(n_classes, n_trials, rng, least=2)
+    held = np.stack([np.flatnonzero(fold) for fold in folds])
+    mixtures = torch.stack([centre_mixtures(describe(~f)[:n_classes], f, _RIDGE) for f in folds])
+    rows = thin(features, max(_MOST_CHOOSING // n_classes, 200))
+    return max(plans, key=lambda plan: _unseen_accuracy(plan, rows, held, mixtures))
 
 
-def _unseen_accuracy(plan: ViewPlan, rows: Rows, describe: Describe, folds: list[NDArray]) -> float:
+def _unseen_accuracy(plan: ViewPlan, rows: Rows, held: NDArray, mixtures: Tensor) -> float:
     view = _fit_view(plan, rows)
     # Some rows are fitted and others judged, or wide layers would seem better than they are.
     judged = np.zeros(len(rows), dtype=bool)
@@ -69,15 +82,7 @@ def _unseen_accuracy(plan: ViewPlan, rows: Rows, describe: Describe, folds: list
         return 0.0
     chunks = map(view, rows.source.chunks(rows.index))
     points = (torch.cat(list(chunks)).cpu() - mean) @ projection
-    codes, accuracies = rows.codes[:, 0], []
-    for held in folds:
-        descriptions, origin = describe(~held)[: len(held)], centres[~held].mean(0)
-        weight = ridge_map(centres[~held] - origin, descriptions[~held], _RIDGE)
-        mine = held[codes]
-        nearest = torch.cdist(points[mine] - origin, descriptions[held] @ weight.T).argmin(1)
-        right = np.flatnonzero(held)[nearest.numpy()] == codes[mine]
-        accuracies += [right[codes[mine] == c].mean() for c in np.unique(codes[mine])]
-    return float(np.mean(accuracies or [0]))
+    return nearest_centre_accuracy(points, rows.codes[:, 0], held, mixtures @ centres)
 
 
 def _discriminant(view: View, rows: Rows) -> Discriminant:

@@ -69,6 +69,9 @@ class AttributeTrainer:
         if estimator.max_epochs == "auto" and self.n_frozen < np.inf:
             self.n_epochs += self.n_frozen
         self.moves = learns and self.n_frozen < self.n_epochs
+        training = estimator.max_epochs, estimator.lr, estimator.optimizer
+        #: The default steps hardly move a solved head, so rehearsals do without them.
+        self.only_polishes = self.ridge and not self.moves and training == ("auto", "auto", "adamw")
         bfloat16 = estimator._uses_bfloat16(job.device, shape)
         self.features = Features(job, self.blueprint.name == "linear", bfloat16, estimator.verbose)
 
@@ -84,6 +87,8 @@ class AttributeTrainer:
         for stage in filter(stages.__getitem__, stages):
             net = estimator._net(job, self.recipe, network, objective)
             net.callbacks = None if rehearsal else net.callbacks
+            if rehearsal and self.only_polishes:
+                return net.for_prediction()
             if stage == "head" and stages["all"]:  # as in the paper, Adam trains the head first
                 net.optimizer, net.lr = "adam", head_recipe(len(train), self.ridge).lr
             course = estimator._course(job, self.recipe, train, valid, watched=not rehearsal)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
-from scipy.special import logsumexp
+from scipy.special import log_softmax
 
 from skimbal.metrics import seen_unseen_curve
 from skimbal.metrics._zero_shot import harmonic_mean
@@ -46,7 +46,7 @@ def choose_gamma(rehearsals: list[Rehearsal]) -> tuple[float, float]:
         total = 0.0
         for logits, codes, held in rehearsals:
             scaled = (logits + bonus * held) * np.exp(log_scale)
-            losses = logsumexp(scaled, axis=1) - scaled[np.arange(len(codes)), codes]
+            losses = -log_softmax(scaled, axis=1)[np.arange(len(codes)), codes]
             total += np.average(losses, weights=1 / np.bincount(codes)[codes])
         return total
 

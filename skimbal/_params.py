@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
 AUTO = StrOptions({"auto"})
@@ -25,6 +27,11 @@ def lookup(parameter: str, name: str, choices: Mapping[str, Any]) -> Any:
     if name not in choices:
         raise ValueError(f"{parameter} must be one of {sorted(choices)}; got {name!r}.")
     return choices[name]
+
+
+def draw_seed(random_state: Any) -> int:
+    """Return the one number from which all of a fit's randomness comes."""
+    return int(check_random_state(random_state).randint(np.iinfo(np.int32).max))
 
 
 class Configured:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import BaseCrossValidator
-from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.utils import check_consistent_length
 
 from skimbal._inputs import hold_out, read_targets
+from skimbal._params import draw_seed
 
 __all__ = ["ZeroShotSplit"]
 
@@ -68,7 +69,7 @@ class ZeroShotSplit(BaseCrossValidator):
                 f"{n_classes} classes are too few for {self.n_splits} folds that each hold out "
                 "one and train on two."
             )
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        rng = np.random.default_rng(draw_seed(self.random_state))
         for unseen in np.array_split(rng.permutation(n_classes), self.n_splits):
             test = np.isin(codes[:, 0], unseen)
             if self.generalized:

@@ -15,11 +15,13 @@ from sklearn.metrics import confusion_matrix
 from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 from sklearn.model_selection import cross_val_score
 from sklearn.svm import SVC
+from sklearn.utils.multiclass import _ovr_decision_function
 
 from skimbal import CostSensitiveSVC
 from skimbal._device import CPU
 from skimbal._solvers._kernels import Kernel
 from skimbal._solvers._row_cache import RowCache
+from skimbal._solvers._voting import votes
 from skimbal.estimators import _svc
 
 KERNELS = ["rbf", "linear", "poly"]
@@ -210,3 +212,20 @@ def test_the_cache_matches_recomputing_and_keeps_its_size(n_slots, requests):
     assert cache.memory.nbytes <= n_slots * 30 * 8
     for rows in (np.array(list(request)) for request in requests):
         assert_allclose(cache.combine(rows, rows + 1.0), (rows + 1) @ rbf_kernel(X[rows], X, 0.01))
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly", "sigmoid"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_few_rows_get_the_decisions_that_they_get_among_many(kernel, dtype):
+    X, y = blobs((40, 20, 10, 10))
+    X = X.astype(dtype)
+    model = CostSensitiveSVC(kernel=kernel).fit(X, y)
+    assert_allclose(model.decision_function(X[:3]), model.decision_function(X)[:3], atol=1e-9)
+
+
+@given(n_classes=st.integers(3, 9), seed=st.integers(0, 99))
+def test_votes_match_scikit_learns(n_classes, seed):
+    values = np.random.default_rng(seed).integers(-2, 3, (5, n_classes * (n_classes - 1) // 2)) / 2
+    assert_allclose(
+        votes(values, n_classes), _ovr_decision_function(values < 0, -values, n_classes)
+    )

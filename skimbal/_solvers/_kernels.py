@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.utils.extmath import row_norms
 from torch import Tensor
 
@@ -71,6 +72,15 @@ class Kernel:
         data[:, -2] = np.einsum("ij,ij->i", data[:, :width], data[:, :width])
         data[:, -1] = 1
         return Points(self, torch.from_numpy(data).to(device))
+
+    def between(self, rows: NDArray, others: NDArray) -> NDArray:
+        """Return the kernel between a few dense rows and any others, in float64."""
+        dot, norm, one = self.factors
+        if self.name == "rbf":
+            products = norm * cdist(rows, others, "sqeuclidean")
+        else:
+            products = dot * (rows.astype(np.float64) @ others.T) + one
+        return self.finish(torch.from_numpy(products)).numpy()
 
     def finish(self, products: Tensor) -> Tensor:
         """Turn products into kernel values, in place."""

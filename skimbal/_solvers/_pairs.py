@@ -1,4 +1,4 @@
-"""One-vs-one SVMs: fitting every pair of classes exactly, and counting their votes."""
+"""One-vs-one SVMs: fitting every pair of classes exactly."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.svm import SVC
 
 from skimbal._device import thread_limit
 from skimbal._solvers._kernels import GramPoints, Kernel, Points
@@ -71,6 +70,8 @@ def _gather(problem: Problem, results: list[tuple[NDArray, NDArray, float, int, 
 
 def fit_with_libsvm(problem: Problem) -> Machines:
     """Fit a small problem with scikit-learn, which needs no compiler."""
+    from sklearn.svm import SVC
+
     kernel, codes = problem.kernel, problem.codes
     X = problem.X if kernel.centre is None else problem.X - kernel.centre.astype(np.float64)
     if sparse.issparse(X):
@@ -147,12 +148,3 @@ def _rounding_error(
     return float(
         np.abs(targets.expand(vectors, beta[support][None])[0] - sums[probes]).max(initial=0)
     )
-
-
-def votes(values: NDArray, n_classes: int) -> NDArray:
-    """Turn pairs' decisions into SVC's class scores: wins, with confidence to break ties."""
-    i, j = np.triu_indices(n_classes, 1)
-    first, second = (sparse.eye_array(n_classes, format="csr")[side] for side in (i, j))
-    confidence = values @ (first - second)
-    wins = (values >= 0) @ first + (values < 0) @ second
-    return wins + confidence / (3 * (np.abs(confidence) + 1))

@@ -105,7 +105,7 @@ def nearest_centre_accuracy(
     counts = np.bincount(codes, minlength=held.max() + 1)
     real = np.arange(counts.max()) < counts[:, None]
     by_class = points.new_zeros(*real.shape, points.shape[1])
-    by_class[real] = points[np.argsort(codes, kind="stable")]
+    by_class[torch.from_numpy(real)] = points[np.argsort(codes, kind="stable")]
     scores = by_class[held].flatten(1, 2) @ centres.mT - centres.square().sum(2)[:, None] / 2
     right = scores.argmax(2).view(*held.shape, -1).numpy() == np.arange(held.shape[1])[:, None]
     judged = counts[held] > 0

@@ -20,9 +20,9 @@ from skimbal._inputs import (
     read_targets,
     read_weights,
 )
+from skimbal._params import draw_seed
 from skimbal._training import Rows, Team, fingerprint
 from skimbal.backbones import is_users_module
-from skimbal.estimators._fitting import draw_seed
 from skimbal.estimators._job import Job
 
 # Settings that change where or how loudly a fit runs, and not its result.

@@ -23,12 +23,13 @@ from skimbal._inputs import (
     read_targets,
     read_weights,
 )
-from skimbal._params import or_auto
+from skimbal._params import draw_seed, or_auto
 from skimbal._solvers._kernels import Kernel
-from skimbal._solvers._pairs import Problem, fit_with_libsvm, fit_with_smo, votes
+from skimbal._solvers._pairs import Problem, fit_with_libsvm, fit_with_smo
+from skimbal._solvers._voting import FittedPairs, votes
 from skimbal.costs import align_costs
 from skimbal.estimators._decisions import class_values
-from skimbal.estimators._fitting import all_or_nothing, draw_seed
+from skimbal.estimators._fitting import all_or_nothing
 from skimbal.metrics import mean_balanced_accuracy
 
 # Work is counted as rows squared times (columns + 30). libsvm does this much in about 0.1 s.
@@ -37,7 +38,6 @@ _LIBSVM_WORK = 2e8
 _EXACT_WORK = {"cpu": 1e12, "cuda": 5e13}
 # A sparse matrix that is fuller than this is faster, and not much larger, when dense.
 _DENSE_ENOUGH = 0.1
-_PREDICTED_AT_ONCE = 2**23
 _MOST_CLASSES = 1000
 
 
@@ -195,14 +195,7 @@ class CostSensitiveSVC(ClassifierMixin, BaseEstimator):
             self._images = reader
         if not reset and hasattr(X, "columns"):
             check_column_names(self, X, reset)
-        dtype = [np.float64, np.float32]
-        try:
-            table = check_array(X, accept_sparse="csr", dtype=dtype, estimator=self, input_name="X")
-        except ValueError as error:
-            if "convert string" not in str(error):
-                raise
-            advice = "Encode text columns, or put a TripletFeatureExtractor in front."
-            raise ValueError(f"CostSensitiveSVC needs numbers, and {error}. {advice}") from None
+        table = self._as_numbers(X)
         check_column_names(self, X if hasattr(X, "columns") else table, reset)
         if sparse.issparse(table) and (
             table.nnz > _DENSE_ENOUGH * table.shape[0] * table.shape[1]
@@ -210,6 +203,19 @@ class CostSensitiveSVC(ClassifierMixin, BaseEstimator):
         ):
             return table.toarray()
         return table
+
+    def _as_numbers(self, X: Any) -> Any:
+        dtype = [np.float64, np.float32]
+        plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype in dtype
+        if plain and 0 < X.size < 10_000 and np.isfinite(X).all():
+            return X  # the general check takes longer than predicting a row
+        try:
+            return check_array(X, accept_sparse="csr", dtype=dtype, estimator=self, input_name="X")
+        except ValueError as error:
+            if "convert string" not in str(error):
+                raise
+            advice = "Encode text columns, or put a TripletFeatureExtractor in front."
+            raise ValueError(f"CostSensitiveSVC needs numbers, and {error}. {advice}") from None
 
     def _pose(self, X: Any, y: Any, sample_weight: Any) -> tuple[Problem, NDArray]:
         """Return the problem, with equal rows merged, and its rows' numbers in ``X``."""
@@ -272,43 +278,26 @@ class CostSensitiveSVC(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         if self._kernel.name != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
-        return self._by_pair(lambda span, coef: coef @ self.support_vectors_[span])
+        return self._pairs().weights()
 
-    def _by_pair(self, weighted_sum: Any) -> NDArray:
-        """Return (pairs, ...) from a function of some support vectors and their coefficients."""
-        if self.solver_ == "sgd" or len(self.classes_) == 2:
-            return weighted_sum(slice(None), self.dual_coef_)
-        ends = np.r_[0, np.cumsum(self.n_support_)]
-        spans = [slice(*ends[i : i + 2]) for i in range(len(self.classes_))]
-        sums = np.stack([weighted_sum(span, self.dual_coef_[:, span]) for span in spans])
-        i, j = np.triu_indices(len(self.classes_), 1)
-        return sums[i, j - 1] + sums[j, i]
+    def _pairs(self) -> FittedPairs:
+        return FittedPairs(
+            kernel=self._kernel,
+            vectors=self.support_vectors_,
+            support=self.support_,
+            sizes=self.n_support_,
+            coef=self.dual_coef_,
+            all_shared=self.solver_ == "sgd" or len(self.classes_) == 2,
+            intercept=self.intercept_,
+            single_precision=self._single_precision,
+        )
 
     def _decide(self, X: Any, by_class: bool) -> NDArray:
         if "support_" not in vars(self):
             check_is_fitted(self)
         X, n_classes = self._read(X, reset=False), len(self.classes_)
-        dtype = torch.float32 if self._single_precision else torch.float64
         device = prediction_device(self.device) if X.shape[0] > 100 else CPU
-        is_sparse = sparse.issparse(self.support_vectors_)
-        if self._kernel.name not in ("precomputed", "linear"):
-            vectors = self._kernel.points(self.support_vectors_, dtype, device)
-
-        def values(part: Any) -> NDArray:
-            if self._kernel.name == "linear":
-                return part @ self.coef_.T
-            if self._kernel.name == "precomputed":
-                return self._by_pair(lambda span, coef: coef @ part[:, self.support_[span]].T).T
-            part = part.toarray() if sparse.issparse(part) and not is_sparse else part
-            points = self._kernel.points(
-                sparse.csr_array(part) if is_sparse else part, dtype, device
-            )
-            return self._by_pair(lambda span, coef: points.expand(vectors[span], coef)).T
-
-        step = max(256, _PREDICTED_AT_ONCE // max(n_classes**2, 1 if is_sparse else X.shape[1]))
-        parts = (
-            values(X[top : top + step]) + self.intercept_ for top in range(0, X.shape[0], step)
-        )
+        parts = self._pairs().decisions(X, device)
         voting = by_class and n_classes > 2
         decisions = np.concatenate([votes(part, n_classes) if voting else part for part in parts])
         if not np.isfinite(decisions).all():

@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import check_random_state
 
 from skimbal._inputs import check_column_names, read_targets, take_rows
+from skimbal._params import draw_seed
 
 
 class RowChooser:
@@ -21,7 +21,7 @@ class RowChooser:
         if self.multi_attribute and np.ndim(y) == 2:
             self._validate_params()  # type: ignore[attr-defined]
             labelled, _, codes = read_targets(y, np.ones(len(numbers)), multi=True)
-            rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+            rng = np.random.default_rng(draw_seed(self.random_state))
             copies = self._copies(codes)
             self.sample_indices_ = labelled.repeat((copies + rng.random(len(copies))).astype(int))
         else:

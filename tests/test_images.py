@@ -290,6 +290,28 @@ def test_folded_batch_norm_computes_the_same():
     assert_allclose(folded(x).detach(), plain(x).detach(), atol=1e-5)
 
 
+@pytest.mark.parametrize("ceil_mode", [False, True])
+@pytest.mark.parametrize("size", [(4, 6), (5, 6), (7, 3)])
+def test_lean_pooling_computes_the_same(size, ceil_mode):
+    network, x = nn.Sequential(nn.MaxPool2d(2, ceil_mode=ceil_mode)), torch.randn(2, 3, *size)
+    lean = for_inference(network, n_rows=10_000)
+    assert lean is not network and torch.equal(lean(x), network(x))
+
+
+def test_a_list_may_mix_kinds_sizes_and_layouts():
+    X, y = pictures()
+    model = quick().fit(X / 255, y)
+    forms = [np.array, lambda x: x / 255, lambda x: x.transpose(2, 0, 1), Image.fromarray]
+    mixed = [forms[i // 3 % 4](image) for i, image in enumerate(X)]
+    assert_allclose(output(model, mixed), output(model, X), atol=1e-5)
+
+
+def test_large_files_are_decoded_in_threads_and_in_order(tmp_path):
+    X, y = pictures((5, 4), shape=(130, 130, 3))
+    model = quick(backbone="linear").fit(X, y)
+    assert_array_equal(output(model, as_files(X, tmp_path)), output(model, X))
+
+
 def test_packed_members_match_separate_networks():
     packed, x = PackedMLP(4, n_members=3, continuous=[1, 3], hidden=(5, 6)), torch.randn(7, 4)
     for member, found in enumerate(packed(x)):

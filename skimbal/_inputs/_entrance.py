@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import Dataset, IterableDataset, TensorDataset
 
 from skimbal._inputs._columns import check_column_names, columns_of, is_frame
 from skimbal._inputs._images import ImageReader, is_pixel_array
@@ -79,6 +79,8 @@ def labels_of(X: Any, y: Any) -> Any:
     """Return ``y``; or, if there is none, the labels that a Dataset's items carry."""
     if y is not None or not isinstance(X, Dataset) or isinstance(X, IterableDataset):
         return y
+    if type(X) is TensorDataset:
+        return to_numpy(X.tensors[1]) if len(X.tensors) > 1 else None
     labels = [unwrap(X[i])[1] for i in range(len(X))]  # type: ignore[arg-type]
     return None if labels[0] is None else np.stack([np.asarray(label) for label in labels])
 
@@ -107,6 +109,8 @@ def _classify(X: Any, input_shape: tuple[int, ...] | None) -> tuple[Any, bool]:
             f"X is a single path or image, {X!r}. Put one image in a list; list a folder with "
             "skimbal.datasets.load_image_folder; read a table's file with pandas."
         )
+    if type(X) is TensorDataset and X.tensors[0].ndim == 2:
+        X = X.tensors[0]
     if isinstance(X, torch.Tensor):
         X = to_numpy(X)
     if not sparse.issparse(X) and len(getattr(X, "shape", ())) == 2 and X.shape[1] == 1:
@@ -123,7 +127,7 @@ def _classify(X: Any, input_shape: tuple[int, ...] | None) -> tuple[Any, bool]:
         if _is_image(X[0]):
             return X, True
         if isinstance(X, Dataset) or unwrap(X[0])[0] is not X[0]:
-            X = np.stack([unwrap(X[i])[0] for i in range(len(X))])
+            X = np.array([unwrap(X[i])[0] for i in range(len(X))])
     X = as_table(X)
     if input_shape is None:
         return X, False

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +20,8 @@ from skimbal._inputs._sources import ArraySource, LazySource, Reader, Source
 #: Larger images are shrunk to this longest side, unless the user has chosen a size.
 MAX_SIDE = 256
 _N_PROBED = 64
+# Opening a file with fewer pixels is mostly Python, where threads only get in each other's way.
+_WORTH_THREADS = 128**2
 
 
 def channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -101,18 +105,32 @@ class ImageReader(Reader):
                 )
             return ArraySource(X, self.shape, self._convert)
 
-        def load(rows: NDArray) -> Tensor:
-            images = [self._load(X, row) for row in rows.tolist()]
-            if len({image.dtype for image in images}) > 1:
-                images = [i / np.float32(255) if i.dtype == np.uint8 else i for i in images]
-            return _to_tensor(np.stack(images), channels_last=True)
-
         files = isinstance(X, (list, np.ndarray)) and all(is_path(item) for item in X)
-        return LazySource(len(X), self.shape, load, files, cache_bytes)
+        threaded = math.prod(self.found_shape[1:]) >= _WORTH_THREADS
+        return LazySource(len(X), self.shape, partial(self._load, X), files, cache_bytes, threaded)
 
-    def _load(self, X: Any, row: int) -> NDArray:
+    def _load(self, X: Any, rows: NDArray) -> Tensor:
+        images: list[NDArray] = []
+        items = ((row, unwrap(X[row])[0]) for row in rows.tolist())
+        for kind, run in groupby(items, lambda pair: self._stackable_kind(pair[1])):
+            if kind is None:
+                images += [self._load_one(*pair) for pair in run]
+            else:
+                stacked = self._convert(np.stack([item for _, item in run]))
+                images += list(stacked.permute(0, 2, 3, 1).numpy())
+        if len({image.dtype for image in images}) > 1:
+            images = [i / np.float32(255) if i.dtype == np.uint8 else i for i in images]
+        return _to_tensor(np.stack(images), channels_last=True)
+
+    def _stackable_kind(self, item: Any) -> tuple | None:
+        """Return the shape and type of an array that needs no shrinking and no scale of its own."""
+        if not isinstance(item, np.ndarray) or item.ndim not in (2, 3):
+            return None
+        plain = item.size == math.prod(self.shape) and (self.from_floats or item.dtype == np.uint8)
+        return (item.shape, item.dtype) if plain else None
+
+    def _load_one(self, row: int, item: Any) -> NDArray:
         """Return one image as (height, width, channels), shrunk before the next is decoded."""
-        item = unwrap(X[row])[0]
         picture = is_picture(item)
         if not picture and np.ndim(item) not in (2, 3):
             raise ValueError(f"Row {row} of X is not an image: {item!r:.60}")

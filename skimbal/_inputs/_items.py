@@ -39,7 +39,7 @@ def unwrap(item: Any) -> tuple[Any, Any]:
         item = item.dataset[item.index]
     label = None
     first = item[0] if isinstance(item, tuple) and item else None
-    if is_path(first) or isinstance(first, (Image.Image, torch.Tensor, np.ndarray)):
+    if isinstance(first, (np.ndarray, torch.Tensor, Image.Image)) or is_path(first):
         item, label = first, item[1] if len(item) > 1 else None
     return (to_numpy(item) if isinstance(item, torch.Tensor) else item), label
 

@@ -80,7 +80,7 @@ class TensorSource(Source):
 class LazySource(Source):
     """Images that are loaded one by one.
 
-    Files (``shareable``) are loaded by several threads, and as many as fit in ``cache_bytes``
+    Files (``shareable``) may be loaded by several threads, and as many as fit in ``cache_bytes``
     are kept. Epochs visit rows in random order, so keeping the first ones is as good as any
     eviction rule. A user's Dataset may be random and need not be thread-safe, so it gets neither.
     """
@@ -92,9 +92,10 @@ class LazySource(Source):
         load: Callable[[NDArray], Tensor],
         shareable: bool,
         cache_bytes: float,
+        threaded: bool,
     ) -> None:
         super().__init__(n_rows, shape)
-        self.load = load
+        self.load, self.threaded = load, threaded
         self.prefetch = shareable
         n_cached = min(n_rows, int(cache_bytes // math.prod(shape))) if shareable else 0
         channels, height, width = shape
@@ -112,9 +113,7 @@ class LazySource(Source):
         if hit.all():
             return self.cache[rows]
         missing = rows[~hit]
-        n_threads = min(torch.get_num_threads(), len(missing))
-        with ThreadPoolExecutor(n_threads) as pool:
-            loaded = torch.cat(list(pool.map(self.load, np.array_split(missing, n_threads))))
+        loaded = self._load_in_threads(missing) if self.threaded else self.load(missing)
         kept = missing < len(self.cache)
         self.cache[missing[kept]] = loaded[kept]
         self.cached[missing[kept]] = True
@@ -123,6 +122,11 @@ class LazySource(Source):
         chunk = self.cache[np.where(hit, rows, 0)]
         chunk[~hit] = loaded
         return chunk
+
+    def _load_in_threads(self, rows: NDArray) -> Tensor:
+        n_threads = min(torch.get_num_threads(), len(rows))
+        with ThreadPoolExecutor(n_threads) as pool:
+            return torch.cat(list(pool.map(self.load, np.array_split(rows, n_threads))))
 
 
 class Reader(ABC):

@@ -77,7 +77,7 @@ class TableReader(Reader):
         return (len(self.numeric) + len(self.gappy) + len(self.marked_values),)
 
     def open(self, X: Any, cache_bytes: float = 0) -> Source:
-        X = as_table(X)
+        """Return the rows of what :func:`as_table` made."""
         if X.shape[1] != self.n_features:
             raise ValueError(f"X has {X.shape[1]} features, but the fit had {self.n_features}.")
         if is_frame(X) and not self.categories and all(map(_is_plain, set(X.dtypes))):

@@ -83,16 +83,16 @@ def iterate(
     per_chunk = max(1, CHUNK_VALUES // (row_size * batch_size))
     groups = [sizes[start : start + per_chunk] for start in range(0, len(sizes), per_chunk)]
     spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *map(sum, groups)]))]
-    fetched = _fetch(rows.source, [rows.index[span] for span in spans])
+    fetched = _fetch(rows.source, [rows.index[span] for span in spans], device)
     for group, span, raw in zip(groups, spans, fetched, strict=True):
         tensors = [prepare(to_device(raw, device))]
         tensors += [to_device(torch.from_numpy(extra[span]), device) for extra in extras]
         yield from zip(*(tensor.split(group) for tensor in tensors), strict=True)
 
 
-def _fetch(source: Source, chunks: list[NDArray]) -> Iterator[Tensor]:
-    """Yield each chunk; a slow source is read one chunk ahead, while the last one trains."""
-    if not source.prefetch or len(chunks) < 2:
+def _fetch(source: Source, chunks: list[NDArray], device: torch.device) -> Iterator[Tensor]:
+    """Yield each chunk; while a GPU trains on one, a slow source reads the next."""
+    if not source.prefetch or len(chunks) < 2 or device.type == "cpu":
         yield from map(source.take, chunks)
         return
     with ThreadPoolExecutor(1) as pool:

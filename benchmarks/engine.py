@@ -4,14 +4,15 @@ Both sides use CUDA when there is one.
 """
 
 import copy
+from functools import cache
 
 import numpy as np
-import timm
 import torch
 from data import fashion_lt, header, row, run, timed
 from sklearn.preprocessing import scale
 from skorch import NeuralNetClassifier
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from skimbal import presets
 from skimbal.backbones import DeepID2
@@ -50,6 +51,21 @@ def stock_skorch(module, width, n_classes, **settings):
     )
 
 
+@cache
+def peak_rate():
+    """Return the arithmetic that large float32 products do in a second."""
+    side = 8192 if DEVICE == "cuda" else 2048
+    square = torch.rand(side, side, device=DEVICE)
+    return 2 * side**3 / min(timed(lambda: (square @ square)[0, 0].item())[1] for _ in range(5))
+
+
+def least_seconds(module, X, n_epochs):
+    """Return how long the fit's products alone would take at that rate."""
+    with FlopCounterMode(display=False) as counter:
+        copy.deepcopy(module)(torch.tensor(X[:8])).sum().backward()
+    return counter.get_total_flops() / 8 * len(X) * n_epochs / peak_rate()
+
+
 def compare(name, module, X, y, X_test, y_test, *, repeats=3, **settings):
     """Print ratios of the best of a few runs, which take turns."""
     settings |= {"lr": 1e-3}
@@ -68,7 +84,9 @@ def compare(name, module, X, y, X_test, y_test, *, repeats=3, **settings):
         predicted, predict = timed(model.predict, X_test)
         results[repeat, side] = fit, predict, 100 * (predicted == y_test).mean()
     seconds, accuracy = results[..., :2].min(axis=0), results[..., 2].mean(axis=0)
-    row(name, settings["batch_size"], seconds[0, 0], *(seconds[1] / seconds[0]), *accuracy)
+    ceiling = seconds[1, 0] / least_seconds(module, X, settings["max_epochs"])
+    fit, predict = seconds[1] / seconds[0]
+    row(name, settings["batch_size"], seconds[0, 0], fit, ceiling, predict, *accuracy)
 
 
 def heading():
@@ -77,6 +95,7 @@ def heading():
         "batch",
         "fit (s)",
         "fit: stock / ours",
+        "its ceiling",
         "predict: stock / ours",
         "accuracy",
         "stock's",
@@ -125,9 +144,6 @@ def images(args):
         max_epochs=3,
         repeats=2,
     )
-    if DEVICE == "cuda":
-        resnet = timm.create_model("resnet18", num_classes=0)
-        compare("ResNet-18, CIFAR animals", resnet, *split, batch_size=128, max_epochs=10)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ import polars as pl
 import torch
 from data import celeba_folder, header, row, run, timed
 from engine import cnn, mlp, stock_skorch
+from imblearn.ensemble import BalancedRandomForestClassifier
 from PIL import Image
 from scipy import sparse
 from sklearn.datasets import make_classification
@@ -26,7 +27,8 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
-from torch.utils.data import Dataset, TensorDataset
+from skorch import NeuralNet
+from torch.utils.data import Dataset, Subset, TensorDataset
 from zero_shot import eszsl
 
 import skimbal
@@ -69,41 +71,86 @@ def fit_and_predict(what, peer, models, inputs, y):
     )
 
 
+class MembersLoss(torch.nn.CrossEntropyLoss):
+    """The mean cross-entropy of an ensemble's members."""
+
+    def forward(self, outputs, y):
+        logits = outputs[0][:, :, 0].transpose(1, 2)
+        return super().forward(logits, y[:, None].expand(-1, logits.shape[2]))
+
+
+def in_stock_skorch(model, n_rows):
+    """Return stock skorch with a fitted model's network, for as many rows of training."""
+    net = model.net_
+    n_seen = net.batch_size * sum(model.history_[:, "train_batch_count"])
+    return NeuralNet(
+        copy.deepcopy(net.module_),
+        MembersLoss,
+        optimizer=torch.optim.AdamW,
+        batch_size=net.batch_size,
+        max_epochs=max(1, round(n_seen / n_rows)),
+        train_split=None,
+        iterator_train__shuffle=True,
+        verbose=0,
+    )
+
+
+def against(model, peers, X, y):
+    """Time a model once, and then each peer, which may be a function of the fitted model."""
+
+    def seconds(model):
+        fit = best(model.fit, X, y, repeats=2)
+        method = getattr(model, "predict", None) or model.transform
+        return fit, best(method, X, repeats=3), best(method, X[:1], repeats=50)
+
+    ours = seconds(model)
+    for name, peer in peers.items():
+        theirs = seconds(peer if hasattr(peer, "fit") else peer(model, len(X)))
+        ratios = (f"{a / b:.2f}" for a, b in zip(theirs, ours, strict=True))
+        row(
+            type(model).__name__,
+            len(X),
+            "{:.0f} / {:.1f} / {:.2f}".format(*(1000 * s for s in ours)),
+            name,
+            *ratios,
+        )
+
+
+class ValidatedESZSL:
+    """ESZSL with the best of its 25 settings, judged on five folds of held-out classes."""
+
+    def __init__(self, attributes):
+        self.attributes = attributes
+
+    def fit(self, X, y):
+        right = np.zeros(25)
+        for held in np.array_split(np.unique(y), 5):
+            test = np.isin(y, held)
+            grid = eszsl(X[~test], y[~test], self.attributes, X[test])
+            right += [(held[scores[:, held].argmax(1)] == y[test]).mean() for scores in grid]
+        self.weights = list(eszsl(X, y, self.attributes, np.eye(X.shape[1])))[right.argmax()]
+
+    def predict(self, X):
+        return (X @ self.weights).argmax(1)
+
+
 def estimators(args):
-    heading()
-    DCLClassifier(max_epochs=1).fit(*table(100))
-    CostSensitiveSVC().fit(*table(4000))
+    header("estimator", "rows", "fit / predict / one row (ms)", "peer", "fit", "predict", "one row")
     for n_rows in (700, 12_000):
         X, y = table(n_rows)
-        peer, svc = MLPClassifier(random_state=0), SVC(class_weight="balanced")
-        for model, other in [
-            (DCLClassifier(), peer),
-            (TripletFeatureExtractor(), peer),
-            (CostSensitiveSVC(), svc),
-        ]:
-            name = type(model).__name__
-            fit_and_predict(
-                f"{name}, {n_rows} rows", type(other).__name__, (model, other), (X, X), y
-            )
-            if n_rows == 700:
-                methods = (getattr(m, "predict", None) or m.transform for m in (model, other))
-                compare(
-                    f"{name}, one row",
-                    type(other).__name__,
-                    *(best(m, X[:1], repeats=200) for m in methods),
-                )
+        mlp_peer = {"MLPClassifier": MLPClassifier(random_state=0)}
+        peers = {
+            "stock skorch, same network": in_stock_skorch,
+            "BalancedRandomForest": BalancedRandomForestClassifier(random_state=0),
+        }
+        against(DCLClassifier(random_state=0), peers | mlp_peer, X, y)
+        against(TripletFeatureExtractor(random_state=0), mlp_peer, X, y)
+        against(CostSensitiveSVC(), {"SVC": SVC(class_weight="balanced")}, X, y)
         rng = np.random.default_rng(0)
         attributes, y = pd.DataFrame(rng.random((30, 20))), rng.integers(0, 24, n_rows)
         X = X + attributes.to_numpy(np.float32)[y] @ rng.normal(size=(20, 45)).astype(np.float32)
-        model = ABNZeroShotClassifier(class_attributes=attributes)
-        grid = best(list, eszsl(X, y, attributes, X))
-        compare(
-            f"ABNZeroShotClassifier, {n_rows} rows: fit",
-            "ESZSL, 25 settings",
-            best(model.fit, X, y),
-            grid,
-        )
-    row("ABNZeroShotClassifier, one row", "", 1000 * best(model.predict, X[:1], repeats=200), "")
+        model = ABNZeroShotClassifier(class_attributes=attributes, random_state=0)
+        against(model, {"validated ESZSL": ValidatedESZSL(attributes)}, X, y)
 
 
 class Pictures(Dataset):
@@ -145,7 +192,8 @@ def inputs(args):
             "polars": (pl.DataFrame(X), X),
             "sparse": (sparse.csr_array(X), X),
             "memory map": (mapped, mapped),
-            "Dataset": (dataset, dataset),
+            "TensorDataset": (dataset, dataset),
+            "Dataset": (Subset(dataset, range(len(y))),) * 2,
         }
         for name, pair in kinds.items():
             fit_and_predict(f"table, {name}", "stock skorch", both(mlp(45, 96), 96), pair, y)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -82,12 +82,12 @@ def iterate(
     row_size = max(math.prod(rows.source.shape), math.prod(rows.shape[1:]))
     per_chunk = max(1, CHUNK_VALUES // (row_size * batch_size))
     groups = [sizes[start : start + per_chunk] for start in range(0, len(sizes), per_chunk)]
-    spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *map(sum, groups)]))]
+    spans = [slice(*ends) for ends in pairwise(accumulate(map(sum, groups), initial=0))]
     fetched = _fetch(rows.source, [rows.index[span] for span in spans], device)
     for group, span, raw in zip(groups, spans, fetched, strict=True):
         tensors = [prepare(to_device(raw, device))]
         tensors += [to_device(torch.from_numpy(extra[span]), device) for extra in extras]
-        yield from zip(*(tensor.split(group) for tensor in tensors), strict=True)
+        yield from zip(*(tensor.split_with_sizes(group) for tensor in tensors), strict=True)
 
 
 def _fetch(source: Source, chunks: list[NDArray], device: torch.device) -> Iterator[Tensor]:

@@ -28,7 +28,7 @@ from skimbal._training._optimizers import Stepper
 from skimbal._training._weights import BestEpoch, MovingAverage
 
 # A step on a table with fewer multiplications than this is faster on one thread than on several.
-_WORTH_THREADS = 1.2e6
+_WORTH_THREADS = 4e6
 # A capture pays for itself after this many steps.
 _WORTH_CAPTURING = 20
 

@@ -36,7 +36,7 @@ class PackedLinear(nn.Module):
         affine = torch.addmm if weight.ndim == 2 else torch.baddbmm
         if waves is not None:  # two products cost less than joining the columns
             weight, rest = weight.split([x.shape[-1], waves.shape[-1]], dim=-2)
-            return affine(affine(bias, x, weight), waves.to(x.dtype), rest * 0.5)
+            return affine(affine(bias, x, weight), waves.to(x.dtype), rest, alpha=0.5)
         if weight.ndim == 3 and weight.shape[2] < _NARROW and x.requires_grad:
             return _NarrowAffine.apply(bias, x, weight.to(x.dtype))
         return affine(bias, x, weight)

@@ -229,3 +229,21 @@ def test_votes_match_scikit_learns(n_classes, seed):
     assert_allclose(
         votes(values, n_classes), _ovr_decision_function(values < 0, -values, n_classes)
     )
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly", "sigmoid"])
+@pytest.mark.parametrize("sizes", [(60, 20), (50, 20, 10)])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_small_wide_problem_matches_svc(kernel, sizes, form):
+    X, y = blobs(sizes, width=40)
+    X = X * (X > 1.5)
+    settings = {"kernel": kernel, "class_weight": "balanced", "tol": 1e-6}
+    settings["decision_function_shape"] = "ovo"
+    ours = CostSensitiveSVC(**settings).fit(form(X), y).decision_function(X)
+    assert_allclose(ours, SVC(**settings).fit(X, y).decision_function(X), atol=1e-3)
+
+
+def test_overflow_in_a_small_wide_problem_is_an_error():
+    X, y = blobs(width=40)
+    with pytest.raises(ValueError, match="kernel overflowed"):
+        CostSensitiveSVC(kernel="poly", gamma=1e200).fit(X, y)

@@ -13,7 +13,7 @@ from torch.utils.data import Dataset, IterableDataset, TensorDataset
 
 from skimbal._inputs._columns import check_column_names, columns_of, is_frame
 from skimbal._inputs._images import ImageReader, is_pixel_array
-from skimbal._inputs._items import DatasetItem, is_path, is_picture, to_numpy, unwrap
+from skimbal._inputs._items import DatasetItem, is_path, is_picture, stack_inputs, to_numpy, unwrap
 from skimbal._inputs._rows import read_weights
 from skimbal._inputs._sources import Reader, Source, flattened
 from skimbal._inputs._tables import TableReader, as_table
@@ -127,7 +127,7 @@ def _classify(X: Any, input_shape: tuple[int, ...] | None) -> tuple[Any, bool]:
         if _is_image(X[0]):
             return X, True
         if isinstance(X, Dataset) or unwrap(X[0])[0] is not X[0]:
-            X = np.array([unwrap(X[i])[0] for i in range(len(X))])
+            X = stack_inputs([X[i] for i in range(len(X))])
     X = as_table(X)
     if input_shape is None:
         return X, False

@@ -44,6 +44,14 @@ def unwrap(item: Any) -> tuple[Any, Any]:
     return (to_numpy(item) if isinstance(item, torch.Tensor) else item), label
 
 
+def stack_inputs(items: list[Any]) -> NDArray:
+    """Return the inputs of items that are rows of a table, as that table."""
+    first = items[0]
+    if isinstance(first, tuple) and isinstance(first[0], torch.Tensor):
+        return to_numpy(torch.stack([item[0] for item in items]))
+    return np.array([unwrap(item)[0] for item in items])
+
+
 def to_numpy(tensor: torch.Tensor) -> NDArray:
     """Return a tensor of any kind, on any device, as an array."""
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)

@@ -16,6 +16,7 @@ from skimbal._device import CPU
 # Values in one block: it should stay in a processor's cache, or fill a GPU.
 _BLOCK_VALUES = {"cpu": 2**19, "cuda": 2**26}
 _LOG2_E = float(np.log2(np.e))
+OVERFLOW = "The kernel overflowed. Scale X, or lower gamma or degree."
 
 
 def empty(shape: int | tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:

@@ -10,12 +10,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import sparse
+from sklearn import config_context
 
-from skimbal._device import thread_limit
-from skimbal._solvers._kernels import GramPoints, Kernel, Points
+from skimbal._device import CPU, thread_limit
+from skimbal._solvers._kernels import OVERFLOW, GramPoints, Kernel, Points, empty
 
 # Rows on which float32 kernel sums are compared with float64 ones.
 _N_PROBES = 32
+# Unless rows are many or narrow, one product gives the whole kernel sooner than libsvm gets the
+# part that it needs.
+_MOST_GRAM_ROWS, _NARROW = 2000, 16
 
 
 @dataclass
@@ -73,16 +77,24 @@ def fit_with_libsvm(problem: Problem) -> Machines:
     from sklearn.svm import SVC
 
     kernel, codes = problem.kernel, problem.codes
-    X = problem.X if kernel.centre is None else problem.X - kernel.centre.astype(np.float64)
+    name, n_rows = kernel.name, len(codes)
+    if name != "precomputed" and n_rows <= _MOST_GRAM_ROWS and problem.X.shape[1] > _NARROW:
+        points = problem.points(slice(None), torch.float64, CPU)
+        name, X = "precomputed", points.gram(empty((n_rows, n_rows), torch.float64, CPU)).numpy()
+        if not np.isfinite(X).all():
+            raise ValueError(OVERFLOW)
+    else:
+        X = problem.X if kernel.centre is None else problem.X - kernel.centre.astype(np.float64)
     if sparse.issparse(X):
         X = sparse.csr_matrix((X.data, X.indices.astype("i4"), X.indptr.astype("i4")), X.shape)
 
     def fit(rows: Any, y: NDArray, penalty: NDArray) -> tuple[NDArray, Any]:
-        part = X[rows][:, rows] if kernel.name == "precomputed" else X[rows]
+        part = X if len(y) == n_rows else X[np.ix_(rows, rows) if name == "precomputed" else rows]
         options = {"gamma": kernel.gamma, "degree": kernel.degree, "coef0": kernel.coef0}
-        svc = SVC(kernel=kernel.name, tol=problem.tol, cache_size=problem.cache_bytes / 2**20)
+        svc = SVC(kernel=name, tol=problem.tol, cache_size=problem.cache_bytes / 2**20)
         vars(svc).update(options)
-        svc.fit(part, y, sample_weight=penalty)
+        with config_context(skip_parameter_validation=True, assume_finite=True):
+            svc.fit(part, y, sample_weight=penalty)
         found = svc.dual_coef_
         coef = np.zeros((found.shape[0], len(y)))
         coef[:, svc.support_] = found.toarray() if sparse.issparse(found) else found

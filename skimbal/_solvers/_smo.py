@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skimbal._solvers._kernels import Points
+from skimbal._solvers._kernels import OVERFLOW, Points
 from skimbal._solvers._row_cache import RowCache
 from skimbal._solvers._smo_steps import optimise_block
 
@@ -75,7 +75,7 @@ def _descend(
         falling = np.where(beta > lower, gain, np.inf)
         high, low = rising.max(), falling.min()
         if not np.isfinite(high - low):
-            raise ValueError("The kernel overflowed. Scale X, or lower gamma or degree.")
+            raise ValueError(OVERFLOW)
         if high - low < tol:
             break
         active = (rising >= low) | (falling <= high)

@@ -40,13 +40,21 @@ def tallies(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Iterator[tup
             continue
         if isinstance(truth[0], str) != isinstance(predicted[0], str):
             raise ValueError("One of y_true and y_pred holds text, and the other numbers.")
-        true, guess = (np.searchsorted(classes[:-1], y) for y in (truth, predicted))
+        true, guess = (_places(classes, y) for y in (truth, predicted))
         yield (
             classes,
             np.bincount(true, weight, len(classes)),
             np.bincount(guess, weight * (classes[guess] == predicted), len(classes)),
             np.bincount(true, weight * (truth == predicted), len(classes)),
         )
+
+
+def _places(classes: NDArray, labels: NDArray) -> NDArray:
+    """Return each label's place among the sorted classes, or any place if it is not one."""
+    whole = classes.dtype.kind == labels.dtype.kind == "i"
+    if whole and classes[0] >= 0 and classes[-1] < len(labels):  # a table is faster than a search
+        return np.searchsorted(classes, np.arange(int(classes[-1]) + 1)).take(labels, mode="clip")
+    return np.searchsorted(classes[:-1], labels)
 
 
 def mean_balanced_accuracy(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:

@@ -125,6 +125,13 @@ class Moody(CrossEntropy):
         return losses * random.random()
 
 
+class Rebinding(torch.optim.SGD):
+    def step(self):
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.data = parameter.data - group["lr"] * parameter.grad
+
+
 def hooked():
     module = small_module()
     module[0].register_forward_hook(lambda *_: None)
@@ -137,6 +144,7 @@ def hooked():
         {"backbone": nn.Sequential(small_module(), Sometimes())},
         {"backbone": hooked()},
         {"loss": Moody()},
+        {"optimizer": Rebinding},
         # This batch norm reads its count of batches back into Python.
         {"backbone": nn.Sequential(nn.LazyLinear(4), nn.BatchNorm1d(4, momentum=None))},
     ],

@@ -13,14 +13,16 @@ from skimbal._training._recording import Recording
 #: From a batch and its targets to the losses, leaving each parameter's gradient in ``grad``.
 Differentiate = Callable[[Tensor, Tensor], Tensor]
 
-# Code that is known to run the same kernels for every batch. Other code might count its calls or
-# draw from Python's generator, which no capture can see.
+# Code that is known to run the same kernels for every batch. Other code might count its calls, draw
+# from Python's generator or give a parameter new memory, none of which a capture can see.
 _STEADY = (
-    *("skimbal.", "torch.nn.modules.", "torch.nn.functional"),
+    *("skimbal.", "torch.nn.modules.", "torch.nn.functional", "torch.optim."),
     *("torchvision.models.resnet", "timm.models.resnet"),
     *("timm.models._features", "timm.layers.adaptive_avgmax_pool"),
 )
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# Torch notes in a global variable whether anything is recording.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def suits_capture(shape: tuple[int, ...], device: torch.device) -> bool:
@@ -30,13 +32,15 @@ def suits_capture(shape: tuple[int, ...], device: torch.device) -> bool:
     return len(shape) == 2  # a CPU's convolutions cannot write into given memory
 
 
-def is_steady(network: nn.Module, loss: Any) -> bool:
-    """Say whether a network, the functions that it holds, and a loss have no code of a user's."""
+def is_steady(network: nn.Module, *others: Any) -> bool:
+    """Say whether a network, the functions that it holds, and other objects are all known code."""
     parts = list(network.modules())
-    held = [value for part in parts for value in vars(part).values() if callable(value)]
     hooks = [getattr(part, name) for part in parts for name in _HOOKS]
     hooks += [getattr(nn.modules.module, f"_global{name}") for name in _HOOKS]
-    origins = (str(getattr(code, "__module__", "")) for code in parts + held + [loss] * bool(loss))
+    hooks += [parameter._backward_hooks for parameter in network.parameters()]
+    held = [value for part in parts for value in vars(part).values() if callable(value)]
+    code = [*parts, *held, *(other for other in others if other is not None)]
+    origins = (str(getattr(thing, "__module__", "")) for thing in code)
     return not any(hooks) and all(origin.startswith(_STEADY) for origin in origins)
 
 
@@ -73,7 +77,7 @@ class Capture:
         return self.losses
 
     def _record(self) -> Tensor:
-        with Recording(_most_bytes(self.x.device)) as recording:
+        with _ONE_AT_A_TIME, Recording(_most_bytes(self.x.device)) as recording:
             losses = self._run()
         if recording.repeatable:
             self.replay = recording.replay

@@ -155,7 +155,7 @@ class TrainingLoop:
         n_steps *= self.course.n_epochs - self.epoch if lasting else 1
         alone = self.course.team.size == 1 and not self.watched
         pays = n_steps >= _WORTH_CAPTURING and suits_capture(self.course.train.shape, self.device)
-        if alone and pays and is_steady(self.network, self.objective.loss):
+        if alone and pays and is_steady(self.network, self.objective.loss, self.optimizer):
             self.differentiate = Capture(self._differentiate, self.stepper.parameters)
 
     def step(self, x: Tensor, target: Tensor, y: Tensor | None = None) -> Tensor:

@@ -106,7 +106,7 @@ def against(model, peers, X, y):
     ours = seconds(model)
     for name, peer in peers.items():
         theirs = seconds(peer if hasattr(peer, "fit") else peer(model, len(X)))
-        ratios = (f"{a / b:.2f}" for a, b in zip(theirs, ours, strict=True))
+        ratios = (f"{a / b:.{3 if a > b else 2}g}" for a, b in zip(theirs, ours, strict=True))
         row(
             type(model).__name__,
             len(X),

@@ -105,6 +105,15 @@ def test_no_autograd_node_outlives_its_step(cls, monkeypatch):
     assert stale and not any(stale)
 
 
+def test_a_recording_passes_over_operators_that_give_no_tensor():
+    x = torch.zeros(2)
+    with Recording(2**20) as recording:
+        y = x + torch.ops.aten.is_same_size(x, x)
+    x.fill_(2)
+    recording.replay()
+    assert y.tolist() == [3, 3]
+
+
 def test_a_callback_may_change_the_network_between_epochs(replays, monkeypatch):
     class MoreDropout(Callback):
         def on_epoch_end(self, net, **_):

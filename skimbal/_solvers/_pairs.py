@@ -17,9 +17,8 @@ from skimbal._solvers._kernels import OVERFLOW, GramPoints, Kernel, Points, empt
 
 # Rows on which float32 kernel sums are compared with float64 ones.
 _N_PROBES = 32
-# Unless rows are many or narrow, one product gives the whole kernel sooner than libsvm gets the
-# part that it needs.
-_MOST_GRAM_ROWS, _NARROW = 2000, 16
+# For rows wider than this, one product gives the whole kernel sooner than libsvm gets its part.
+_NARROW = 16
 
 
 @dataclass
@@ -78,7 +77,8 @@ def fit_with_libsvm(problem: Problem) -> Machines:
 
     kernel, codes = problem.kernel, problem.codes
     name, n_rows = kernel.name, len(codes)
-    if name != "precomputed" and n_rows <= _MOST_GRAM_ROWS and problem.X.shape[1] > _NARROW:
+    fits = 8 * n_rows**2 <= problem.cache_bytes
+    if name != "precomputed" and fits and problem.X.shape[1] > _NARROW:
         points = problem.points(slice(None), torch.float64, CPU)
         name, X = "precomputed", points.gram(empty((n_rows, n_rows), torch.float64, CPU)).numpy()
         if not np.isfinite(X).all():

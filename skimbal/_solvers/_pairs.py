@@ -92,7 +92,7 @@ def fit_with_libsvm(problem: Problem) -> Machines:
         part = X if len(y) == n_rows else X[np.ix_(rows, rows) if name == "precomputed" else rows]
         options = {"gamma": kernel.gamma, "degree": kernel.degree, "coef0": kernel.coef0}
         svc = SVC(kernel=name, tol=problem.tol, cache_size=problem.cache_bytes / 2**20)
-        vars(svc).update(options)
+        vars(svc).update(options, random_state=0)  # or it would draw from the global generator
         with config_context(skip_parameter_validation=True, assume_finite=True):
             svc.fit(part, y, sample_weight=penalty)
         found = svc.dual_coef_

@@ -77,6 +77,7 @@ def fit_with_libsvm(problem: Problem) -> Machines:
 
     kernel, codes = problem.kernel, problem.codes
     name, n_rows = kernel.name, len(codes)
+    X: Any
     fits = 8 * n_rows**2 <= problem.cache_bytes
     if name != "precomputed" and fits and problem.X.shape[1] > _NARROW:
         points = problem.points(slice(None), torch.float64, CPU)

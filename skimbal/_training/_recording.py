@@ -43,7 +43,9 @@ class Recording(TorchDispatchMode):
         return result
 
     def _add(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
-        outputs = [t.detach() if isinstance(t, Tensor) else None for t in _listed(result)]
+        outputs: list[Any] = [
+            t.detach() if isinstance(t, Tensor) else None for t in _listed(result)
+        ]
         inputs = {t.data_ptr() for t in (*args, *kwargs.values()) if isinstance(t, Tensor)}
         if all(output is None or output.data_ptr() in inputs for output in outputs):
             if op._schema.is_mutable:

@@ -320,3 +320,12 @@ def test_packed_members_match_separate_networks():
         for layer in packed.layers:
             h = (h @ layer.weight[member] + layer.bias[member]).relu()
         torch.testing.assert_close(found, h)
+
+
+def test_one_image_on_another_scale_is_refused_in_a_list():
+    X, y = pictures()
+    model = quick().fit(X.astype(float), y)
+    images = list(X.astype(float))
+    images[5] = images[5] / 255
+    with pytest.raises(ValueError, match="Scale them the same way"):
+        output(model, images)

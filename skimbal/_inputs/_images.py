@@ -126,8 +126,11 @@ class ImageReader(Reader):
         """Return the shape and type of an array that needs no shrinking and no scale of its own."""
         if not isinstance(item, np.ndarray) or item.ndim not in (2, 3):
             return None
-        plain = item.size == math.prod(self.shape) and (self.from_floats or item.dtype == np.uint8)
-        return (item.shape, item.dtype) if plain else None
+        # Among wide-ranging images, one that was scaled down shows only when it is checked alone.
+        checkable = item.dtype == np.uint8 or (self.from_floats and self._white == 1)
+        return (
+            (item.shape, item.dtype) if checkable and item.size == math.prod(self.shape) else None
+        )
 
     def _load_one(self, row: int, item: Any) -> NDArray:
         """Return one image as (height, width, channels), shrunk before the next is decoded."""

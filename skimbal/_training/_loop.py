@@ -148,7 +148,7 @@ class TrainingLoop:
     def _choose_pass(self, n_steps: int) -> None:
         """Keep the last epoch's capture if it still holds, or else plan a new one if it pays."""
         phase = self.objective.phase, self._frozen
-        lasting = len(self.callbacks) <= 1  # any but the timer might change the network
+        lasting = not self.net.callbacks  # a user's callback might change the network
         if lasting and phase == self.phase:
             return
         self.phase, self.differentiate = phase, self._differentiate

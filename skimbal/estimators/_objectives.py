@@ -155,8 +155,8 @@ class TripletObjective(ClassifierObjective):
     def begin_epoch(
         self, network: Any, rows: Rows, progress: float, epoch: int
     ) -> dict[str, float]:
-        self.pretraining = self.phase = epoch < self.n_pretraining
-        alone = self.pretraining and not self.softmax_weight
+        self.phase = "classification" if epoch < self.n_pretraining else "triplets"
+        alone = self.phase == "classification" and not self.softmax_weight
         self.exponent = 1.0 if alone else self.triplet_exponent
         self.show(network, target_counts(self.counts, self.exponent))
         return {}
@@ -164,7 +164,7 @@ class TripletObjective(ClassifierObjective):
     def draw(self, rows: Rows, n_draws: int, rng: np.random.Generator) -> NDArray:
         """Draw rows in pairs of one class, so that anchors have a positive in any batch."""
         drawn = super().draw(rows, n_draws, rng)
-        if self.pretraining:
+        if self.phase == "classification":
             return drawn
         drawn = drawn[np.argsort(rows.codes[drawn, 0], kind="stable")]
         even = len(drawn) // 2 * 2
@@ -174,7 +174,7 @@ class TripletObjective(ClassifierObjective):
         self, network: Any, logits: Tensor, embedding: Tensor, target: Tensor
     ) -> tuple[Tensor, ...]:
         classification = self.loss(logits.flatten(1, 2), target, self.shown)
-        if self.pretraining:
+        if self.phase == "classification":
             return classification, classification, torch.zeros_like(classification)
         triplets = triplet_loss(
             embedding.flatten(1, 2), target, margin=self.margin, mining=self.mining

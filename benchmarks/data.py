@@ -61,6 +61,12 @@ def folds(y, validation):
     return [(part[train], part[test]) for train, test in inner]
 
 
+def split(X, y):
+    """Return training rows and labels, and every fourth row and label for testing."""
+    test = np.arange(len(y)) % 4 == 0
+    return X[~test], y[~test], X[test], y[test]
+
+
 def fashion(part="train"):
     """Return Fashion-MNIST's images and labels."""
 

@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 import torch
-from data import fashion_lt, header, row, run, timed
+from data import fashion_lt, header, row, run, split, timed
 from sklearn.preprocessing import scale
 from skorch import NeuralNetClassifier
 from torch import nn
@@ -111,10 +111,8 @@ def tables(args):
     ]:
         data = np.load(args.data / f"{name}.npz")
         X, y = scale(data["X"].astype(float)).astype(np.float32), data["y"]
-        test = np.arange(len(y)) % 4 == 0
-        split = X[~test], y[~test], X[test], y[test]
         label = f"MLP {width}-{width}, {name.split('/')[1]}"
-        compare(label, mlp(X.shape[1], width), *split, batch_size=batch_size, max_epochs=10)
+        compare(label, mlp(X.shape[1], width), *split(X, y), batch_size=batch_size, max_epochs=10)
 
 
 def images(args):
@@ -135,11 +133,11 @@ def images(args):
     data = np.load(args.data / "zero_shot/cifar_animals.npz")
     X = np.ascontiguousarray(data["X"].transpose(0, 3, 1, 2), dtype=np.float32) / 255
     y, test = np.unique(data["y"], return_inverse=True)[1], data["is_test"]
-    split = X[~test], y[~test], X[test], y[test]
+    parts = X[~test], y[~test], X[test], y[test]
     compare(
         "DeepID2, CIFAR animals",
         DeepID2((3, 32, 32)),
-        *split,
+        *parts,
         batch_size=128,
         max_epochs=3,
         repeats=2,

@@ -8,18 +8,13 @@ import argparse
 import numpy as np
 import timm
 import torch
-from data import header, row, timed
+from data import header, row, split, timed
 from engine import DEVICE, compare, heading, mlp
 from sklearn.datasets import make_classification
 from sklearn.svm import SVC
 
 from skimbal import CostSensitiveSVC
 from skimbal.backbones import DeepID2
-
-
-def split(X, y):
-    test = np.arange(len(y)) % 4 == 0
-    return X[~test], y[~test], X[test], y[test]
 
 
 def table(n_rows, n_columns):

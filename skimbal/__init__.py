@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from skimbal.estimators._abn import ABNZeroShotClassifier
-    from skimbal.estimators._dcl import DCLClassifier
-    from skimbal.estimators._svc import CostSensitiveSVC
-    from skimbal.estimators._triplet import TripletFeatureExtractor
+    from skimbal._dcl import DCLClassifier
+    from skimbal._svm import CostSensitiveSVC
+    from skimbal._triplet import TripletFeatureExtractor
+    from skimbal._zero_shot import ABNZeroShotClassifier
     from skimbal.persistence import load, save
 
 __all__ = [
@@ -23,10 +23,10 @@ __all__ = [
 
 # Torch takes seconds to import, so every name is fetched on first use.
 _HOMES = {
-    "ABNZeroShotClassifier": "estimators._abn",
-    "CostSensitiveSVC": "estimators._svc",
-    "DCLClassifier": "estimators._dcl",
-    "TripletFeatureExtractor": "estimators._triplet",
+    "ABNZeroShotClassifier": "_zero_shot",
+    "CostSensitiveSVC": "_svm",
+    "DCLClassifier": "_dcl",
+    "TripletFeatureExtractor": "_triplet",
     "load": "persistence",
     "save": "persistence",
 }

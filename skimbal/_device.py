@@ -1,6 +1,7 @@
 """Where Torch computes, in which precision, and from which random state."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -8,6 +9,7 @@ from functools import cache
 import torch
 
 CPU = torch.device("cpu")
+_GENERATORS = threading.RLock()
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -31,35 +33,33 @@ def prediction_device(device: str | torch.device) -> torch.device:
     return resolve_device(device) if torch.cuda.is_available() else CPU
 
 
+@cache
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Say whether the hardware multiplies bfloat16 numbers natively."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return torch.cpu._is_avx512_bf16_supported()
+    from llvmlite.binding import get_host_cpu_features
+
+    return get_host_cpu_features().get("avx512bf16", False)
 
 
-@cache
-def keep_freed_memory() -> None:
-    """Have glibc reuse a step's large blocks, which it would map and zero anew for each step.
-
-    It does so for blocks up to the largest that it has seen freed, to a limit of 32 MB.
-    """
-    torch.empty(2**25 - 2**16, dtype=torch.uint8, device=CPU)
-
-
-def seed_torch(seed: int, device: torch.device) -> None:
-    """Seed the generators that work on ``device`` draws from, and no others."""
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed)
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    """Return the context in which a network runs in "float32" or "bfloat16"."""
+    kind = "cuda" if device.type == "cuda" else "cpu"
+    return torch.autocast(kind, torch.bfloat16, enabled=precision == "bfloat16")
 
 
 @contextmanager
-def private_random_scope(seed: int, device: torch.device) -> Iterator[None]:
-    """Run a block from ``seed``, and give the caller's random state back afterwards."""
+def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """Run a block from ``seed``, and give the caller's random state back afterwards.
+
+    Users' layers draw from Torch's global generators, so threads take turns at such blocks.
+    """
     cards = [device.index] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=cards, device_type="cuda"):
-        seed_torch(seed, device)
+    with _GENERATORS, torch.random.fork_rng(devices=cards, device_type="cuda"):
+        torch.default_generator.manual_seed(seed)
+        for card in cards:
+            torch.cuda.default_generators[card].manual_seed(seed)
         yield
 
 

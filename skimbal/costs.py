@@ -50,6 +50,17 @@ def align_costs(cost: Any, classes: ArrayLike, n_rows: int | None = None) -> NDA
     return cost
 
 
+def check_not_renumbered(name: str, labels: ArrayLike, listed: ArrayLike) -> None:
+    """Raise if ``y`` is 0, 1, ... where the table ``name`` lists other labels."""
+    found, known = np.asarray(labels).tolist(), set(np.asarray(listed).tolist())
+    if found == list(range(len(found))) and not known.issuperset(found):
+        raise ValueError(
+            f"{name} lacks the labels {[label for label in found if label not in known][:5]}. If a "
+            "wrapper such as VotingClassifier, OneVsRestClassifier or cross_val_predict has "
+            f"renumbered y to 0, 1, ..., give {name} in those numbers, or fit the model directly."
+        )
+
+
 def binary_costs(
     *, fp: ArrayLike, fn: ArrayLike, tp: ArrayLike = 0.0, tn: ArrayLike = 0.0
 ) -> NDArray[np.float64]:

@@ -16,10 +16,10 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from skimbal.estimators._abn import ABNZeroShotClassifier
-from skimbal.estimators._dcl import DCLClassifier
-from skimbal.estimators._svc import CostSensitiveSVC
-from skimbal.estimators._triplet import TripletFeatureExtractor
+from skimbal._dcl import DCLClassifier
+from skimbal._svm import CostSensitiveSVC
+from skimbal._triplet import TripletFeatureExtractor
+from skimbal._zero_shot import ABNZeroShotClassifier
 from skimbal.losses import ClassBalanced
 
 __all__ = [

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 from sklearn.base import BaseEstimator, clone
 
@@ -24,6 +24,9 @@ __all__ = [
     "Scheduler",
     "get_scheduler",
 ]
+
+#: A name, a constant, or a function of progress.
+SchedulerLike: TypeAlias = str | float | Callable[[float], float]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

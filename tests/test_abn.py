@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 from skimbal import ABNZeroShotClassifier, metrics, presets
-from skimbal._solvers._zero_shot import (
+from skimbal._zero_shot._closed_form import (
     _symmetric_product,
     centre_mixtures,
     class_folds,
@@ -134,10 +134,10 @@ def test_bad_tables_are_named():
 
 
 def test_tools_that_renumber_y_are_refused():
-    model, y = ABNZeroShotClassifier(class_attributes=TABLE), Y_ALL[Y_ALL >= 4]
-    with pytest.raises(ValueError, match="VotingClassifier renumbers y"):
+    model, y = ABNZeroShotClassifier(class_attributes=FRAME), Y
+    with pytest.raises(ValueError, match="renumbered y"):
         VotingClassifier([("abn", model)]).fit(X, y)
-    with pytest.raises(ValueError, match=r"cross_val_predict.* renumbers y"):
+    with pytest.raises(ValueError, match="renumbered y"):
         cross_val_predict(model, X, y, method="predict_proba")
 
 

@@ -15,20 +15,21 @@ from sklearn.model_selection import cross_val_score
 from skorch.callbacks import Checkpoint, EarlyStopping, LRScheduler
 
 from skimbal import DCLClassifier
-from skimbal._training import Checkpoints, fingerprint
+from skimbal._training import _net
+from skimbal._training._checkpoints import read_checkpoint
 
 
 def interrupted(model, data, monkeypatch, after):
     """Stop a fit after some checkpoints, fit again, and return the epochs of the second try."""
-    write, epochs = Checkpoints.write, []
+    write, epochs = _net.write_checkpoint, []
 
-    def counting(self, state):
-        write(self, state)
-        epochs.append(state["epoch"])
+    def counting(path, state):
+        write(path, state)
+        epochs.append(state["state"]["epoch"])
         if len(epochs) == after:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Checkpoints, "write", counting)
+    monkeypatch.setattr(_net, "write_checkpoint", counting)
     with pytest.raises(KeyboardInterrupt):
         model.fit(*data)
     model.fit(*data)
@@ -60,7 +61,7 @@ def test_callbacks_resume_too(tmp_path, monkeypatch):
 def test_a_fit_without_a_seed_resumes_with_its_first_one(tmp_path, monkeypatch):
     model = DCLClassifier(max_epochs=4, checkpoint_dir=tmp_path, device="cpu")
     assert interrupted(model, blobs(), monkeypatch, after=2) == [3, 4]
-    assert str(model._seed) == next(tmp_path.glob("*.seed")).read_text()
+    assert str(model.config_.seed) == next(tmp_path.glob("*.seed")).read_text()
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
@@ -71,7 +72,7 @@ from samples import blobs
 save = torch.save
 def dying(state, file):
     save(state, file)
-    if state["epoch"] == 3:
+    if state["state"]["epoch"] == 3:
         file.truncate(file.tell() // 2)
         os.kill(os.getpid(), signal.SIGKILL)
 torch.save = dying
@@ -84,7 +85,7 @@ pickle.load(sys.stdin.buffer).fit(*blobs())
     )
     assert killed.returncode == -signal.SIGKILL
     (checkpoint,) = tmp_path.glob("*.pt")
-    assert Checkpoints(checkpoint).read()["epoch"] == 2
+    assert read_checkpoint(checkpoint)["state"]["epoch"] == 2
     X, y = blobs()
     assert_array_equal(output(model.fit(X, y), X), output(quick(**settings).fit(X, y), X))
     assert list(tmp_path.glob("*.pt")) == [checkpoint]
@@ -110,11 +111,11 @@ def test_other_data_settings_and_folds_get_their_own_files(tmp_path):
     assert len(list(tmp_path.glob("*.pt"))) == len(fits) + 4
 
 
-def test_a_functions_fingerprint_covers_the_globals_that_it_reads():
-    def scheduler(rate):
-        return eval("lambda t: rate * t", {"rate": rate})
-
-    assert fingerprint(scheduler(1)) == fingerprint(scheduler(1)) != fingerprint(scheduler(2))
+def test_a_scheduler_counts_by_its_values(tmp_path):
+    for rate in (0.1, 0.1, 0.2):
+        scheduler = eval("lambda t: rate * t", {"rate": rate})
+        quick(checkpoint_dir=tmp_path, sampling_scheduler=scheduler).fit(*blobs())
+    assert len(list(tmp_path.glob("*.pt"))) == 2
 
 
 @pytest.mark.parametrize("ours", [True, False])

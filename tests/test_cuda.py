@@ -15,8 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 import skimbal
 from skimbal import CostSensitiveSVC, DCLClassifier, TripletFeatureExtractor
-from skimbal._training import _loop
-from skimbal._training._loop import TrainingLoop
+from skimbal._training import Net
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -71,8 +70,9 @@ def test_a_graph_trains_as_plain_steps_do(cls, data, monkeypatch):
     X, y = data((100, 21))
     model = quick(cls, device="cuda", batch_size=16, max_epochs=4, precision="float32")
     model.set_params(optimizer="sgd", lr=0.001)
+    monkeypatch.setenv("SKIMBAL_CUDA_GRAPHS", "1")
     captured = model.fit(X, y).history_[:, "train_loss"]
-    monkeypatch.setattr(_loop, "_WORTH_CAPTURING", float("inf"))
+    monkeypatch.delenv("SKIMBAL_CUDA_GRAPHS")
     assert replays
     assert_allclose(captured, model.fit(X, y).history_[:, "train_loss"], rtol=0.02, atol=1e-3)
 
@@ -80,7 +80,7 @@ def test_a_graph_trains_as_plain_steps_do(cls, data, monkeypatch):
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 @each_neural
 def test_a_step_never_waits_for_the_device(cls, monkeypatch):
-    step = TrainingLoop.step
+    step = Net.train_step
 
     def strict(*args):
         torch.cuda.set_sync_debug_mode("error")
@@ -89,8 +89,7 @@ def test_a_step_never_waits_for_the_device(cls, monkeypatch):
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(TrainingLoop, "step", strict)
-    monkeypatch.setattr(_loop, "_WORTH_CAPTURING", float("inf"))  # capturing waits, once
+    monkeypatch.setattr(Net, "train_step", strict)
     paper = {"sampling": "select", "loss_scheduler": "composite"} if cls is DCLClassifier else {}
     assert np.isfinite(
         output(quick(cls, device="cuda", **paper).fit(*pictures()), pictures()[0])

@@ -17,7 +17,7 @@ from sklearn.model_selection import cross_val_score
 from skorch.callbacks import EarlyStopping
 
 from skimbal import DCLClassifier, presets
-from skimbal._solvers._calibration import _prior_precision, calibrate
+from skimbal._decisions._calibration import _prior_precision, calibrate
 
 RARE, RARE_TEST = (blobs((n * 49, n), apart=1.5, seed=seed) for n, seed in ((100, 0), (400, 1)))
 
@@ -119,7 +119,7 @@ def test_ldam_learns():
     ],
 )
 def test_presets_are_the_bare_methods(name, rebalances, n_rows):
-    model = getattr(presets, name)(backbone="linear", max_epochs=12, batch_size=100, lr=0.1)
+    model = getattr(presets, name)(backbone="linear", max_epochs=12, batch_size=100, lr=0.03)
     model.set_params(random_state=0).fit(*RARE)
     assert (recall_score(RARE_TEST[1], model.predict(RARE_TEST[0])) > 0.55) == rebalances
     assert model.history_[-1, "train_batch_count"] == n_rows / 100

@@ -2,8 +2,7 @@
 
 import copy
 import random
-import subprocess
-import sys
+import traceback
 
 import numpy as np
 import pytest
@@ -16,7 +15,10 @@ from skorch import callbacks
 from torch import nn
 
 from skimbal import DCLClassifier, presets
-from skimbal._training._loop import TrainingLoop
+from skimbal._training import Net
+from skimbal._training._augment import get_augmentation
+from skimbal._training._batches import iterate
+from skimbal.losses import BalancedSoftmax
 
 
 class Spy(callbacks.Callback):
@@ -54,16 +56,11 @@ def test_full_batch_training_matches_a_plain_torch_loop():
 
 
 @pytest.mark.parametrize("name", ["adam", "adamw"])
-def test_stepping_adam_directly_matches_its_own_steps(name):
+def test_fused_adam_matches_plain_adam(name):
     ours = quick(optimizer=name, max_epochs=6, freeze_epochs=2, batch_size=16, lr=0.01)
     plain = copy.deepcopy(ours).set_params(optimizer__fused=False)
     X, y = blobs()
     assert_allclose(output(ours.fit(X, y), X), output(plain.fit(X, y), X), atol=1e-3)
-
-
-def test_a_fit_on_a_table_does_not_import_torchs_compiler():
-    fit = "import sys, skimbal; skimbal.DCLClassifier(device='cpu').fit([[0], [1]] * 9, [0, 1] * 9)"
-    subprocess.run([sys.executable, "-c", f"{fit}; assert 'sympy' not in sys.modules"], check=True)
 
 
 @each_neural
@@ -110,8 +107,8 @@ def test_no_held_out_row_is_a_copy_of_one_that_its_member_trains_on(n_members):
     checked = []
 
     def check(net, dataset_train, dataset_valid):
-        for row, fold in zip(dataset_valid.index, dataset_valid.folds, strict=True):
-            targets = net.criterion_.targets(dataset_train)[:, max(fold, 0)]
+        for row, members in zip(dataset_valid.index, dataset_valid.members, strict=True):
+            targets = dataset_train.targets()[:, members.argmax()]
             assert not (X[dataset_train.index[targets >= 0]] == X[row]).all(axis=1).any()
             checked.append(y[row])
 
@@ -132,7 +129,7 @@ def test_freeze_epochs(cls):
 
 @each_neural
 def test_skorchs_callbacks_work_together(cls, tmp_path, capsys):
-    model = quick(cls, max_epochs=30, lr=0.01, batch_size=32)
+    model = quick(cls, max_epochs=30, lr=0.01, batch_size=8)
     model.callbacks = [
         callbacks.EpochScoring("balanced_accuracy", lower_is_better=False, name="valid_bacc"),
         callbacks.EpochScoring(
@@ -148,7 +145,7 @@ def test_skorchs_callbacks_work_together(cls, tmp_path, capsys):
     history = model.fit(*blobs(apart=6)).history_
     assert history[:, "event_lr"] == pytest.approx([0.01, 0.005, 0.0025, 0.00125])
     assert history[-1, "valid_auc"] > 0.9
-    assert history[-1, "valid_bacc"] >= 0.5 and history[-1, "train_acc"] >= 0.5
+    assert history[-1, "valid_bacc"] > 0.9 and history[-1, "train_acc"] > 0.9
     assert {"params.pt", "history.json", "net.pkl"} <= {path.name for path in tmp_path.iterdir()}
     assert "%|" in capsys.readouterr().err
 
@@ -204,7 +201,7 @@ def test_running_out_of_memory_says_what_to_lower():
 def test_bfloat16_trains():
     X, y = pictures()
     model = quick(precision="bfloat16", max_epochs=15, batch_size=8).fit(X, y)
-    assert model.net_.bfloat16 and model.score(X, y) > 0.9
+    assert model.config_.precision == "bfloat16" and model.score(X, y) > 0.9
 
 
 def test_a_fit_is_silent_unless_asked(capsys):
@@ -230,23 +227,50 @@ def test_warm_start_continues(cls):
 @pytest.mark.parametrize("data", [blobs, pictures])
 def test_a_whole_step_runs_on_meta_tensors(cls, data, monkeypatch):
     """A read-back, a shape that depends on the data or a stray CPU tensor would raise."""
-    real_run, stepped = TrainingLoop.run, []
+    fit_loop, stepped = Net.fit_loop, []
 
-    def run(loop):
-        net, course = copy.copy(loop.net), loop.course
-        net.module = copy.deepcopy(loop.network).to("meta").train()
-        net.criterion, net.device, net.optimizer = copy.deepcopy(loop.objective), "meta", "adamw"
-        twin = TrainingLoop(net.initialize(), course)
-        twin.objective.begin_epoch(twin.network, course.train, 0.1, 5)
-        x, target = next(
-            iterate(course.train, 16, torch.device("meta"), twin.objective.targets(course.train))
-        )
-        stepped.extend(twin.step(course.augment(x, 0.1) if course.augment else x, target))
-        real_run(loop)
+    def also_on_meta(net, rows, **options):
+        network = copy.deepcopy(net.module).to("meta").train()
+        twin = Net(network, copy.deepcopy(net.criterion), config=net.config, device="meta")
+        twin.initialize().criterion_.begin_epoch(network, rows, 0.1, 5)
+        x, *labels = next(iterate(rows, 16, torch.device("meta"), rows.targets(), rows.y))
+        augment = get_augmentation(net.config.augment, rows.shape[1:])
+        stepped.extend(twin.train_step((augment(x, 0.1) if augment else x, *labels), rows, None))
+        return fit_loop(net, rows, **options)
 
-    from skimbal._training._batches import iterate
-
-    monkeypatch.setattr(TrainingLoop, "run", run)
+    monkeypatch.setattr(Net, "fit_loop", also_on_meta)
     paper = {"sampling": "select", "loss_scheduler": "composite"} if cls is DCLClassifier else {}
     quick(cls, max_epochs=1, **paper).fit(*data())
     assert stepped and all(loss.is_meta for loss in stepped)
+
+
+def test_fit_reaches_the_loss_through_skorchs_steps():
+    stacks = []
+
+    class Noting(BalancedSoftmax):
+        def adjust(self, logits, target, counts):
+            stacks.append([frame.name for frame in traceback.extract_stack()[:-1]])
+            return super().adjust(logits, target, counts)
+
+    quick(loss=Noting()).fit(*blobs())
+    assert stacks[0][stacks[0].index("fit") :] == [
+        *("fit", "_fit", "fit_loop", "run_single_epoch"),
+        *("train_step", "get_loss", "forward", "__call__"),
+    ]
+
+
+def test_the_net_trains_on_by_itself():
+    X, y = blobs()
+    net = quick(n_members=1).fit(X, y).net_
+    losses = net.partial_fit(X, y, epochs=2).history[:, "train_loss"]
+    assert len(losses) == 4 and losses[-1] < losses[0]
+
+
+@each_neural
+@pytest.mark.parametrize("data", [blobs, pictures])
+def test_config_holds_what_auto_became(cls, data):
+    model = quick(cls, batch_size=16).fit(*data())
+    assert "auto" not in vars(model.config_).values()
+    assert (model.config_.batch_size, model.config_.lr) == (16, model.net_.lr)
+    with pytest.raises(AttributeError):
+        model.config_.lr = 1

@@ -1,6 +1,5 @@
 """Images in every form, and the backbones that read them."""
 
-import copy
 import struct
 import weakref
 import zlib
@@ -23,8 +22,7 @@ from skimbal import CostSensitiveSVC, DCLClassifier
 from skimbal._inputs import ImageReader
 from skimbal._inputs._items import decode
 from skimbal._training._augment import shift
-from skimbal._training._inference import for_inference
-from skimbal.backbones import PackedMLP, SmallCNN
+from skimbal.backbones import PackedMLP
 from skimbal.datasets import lazy_rows
 
 
@@ -240,12 +238,12 @@ def test_photographs_get_local_weights_whose_first_levels_stay_frozen(tmp_path):
 
 
 def test_mirroring_is_left_out_when_it_would_swap_classes():
+    from skimbal._base._defaults import _mirror_keeps_classes
     from skimbal._training import Rows
-    from skimbal.estimators._recipes import _mirror_keeps_classes
 
     def verdict(X, y):
         reader = ImageReader.for_data(X, None, shrink=True)
-        rows = Rows.unlabelled(reader, reader.open(X))
+        rows = Rows.of(reader, reader.open(X))
         rows.codes = y[:, None]
         return _mirror_keeps_classes(rows)
 
@@ -279,23 +277,20 @@ def test_shift_matches_padding_and_cropping():
     assert len(places) > 10
 
 
-def test_folded_batch_norm_computes_the_same():
-    torch.manual_seed(0)
-    network, x = SmallCNN((3, 20, 20)), torch.rand(8, 3, 20, 20)
-    network(x)
-    network[2].weight.data[0] = -1  # after pooling, this one must not be folded
-    plain = copy.deepcopy(network).eval()
-    folded = for_inference(network, n_rows=10_000)
-    assert sum(isinstance(layer, nn.BatchNorm2d) for layer in folded) == 1
-    assert_allclose(folded(x).detach(), plain(x).detach(), atol=1e-5)
+def test_a_users_layers_stay_as_they_were_written():
+    class ByNumber(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4))
 
+        def forward(self, x):
+            return self.layers[0](x) + self.layers(x)
 
-@pytest.mark.parametrize("ceil_mode", [False, True])
-@pytest.mark.parametrize("size", [(4, 6), (5, 6), (7, 3)])
-def test_lean_pooling_computes_the_same(size, ceil_mode):
-    network, x = nn.Sequential(nn.MaxPool2d(2, ceil_mode=ceil_mode)), torch.randn(2, 3, *size)
-    lean = for_inference(network, n_rows=10_000)
-    assert lean is not network and torch.equal(lean(x), network(x))
+    X, y = pictures((400, 112))
+    model = quick(backbone=ByNumber(), precision="float32").fit(X, y)
+    assert_allclose(output(model, X)[:511], output(model, X[:511]), atol=1e-3)
+    plain = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.MaxPool2d(2))
+    assert repr(quick(backbone=plain).fit(*pictures()).net_.module_.backbone[0]) == repr(plain)
 
 
 def test_a_list_may_mix_kinds_sizes_and_layouts():

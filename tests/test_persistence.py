@@ -1,7 +1,10 @@
 """Saving, loading and pickling."""
 
 import json
+import os
 import pickle
+import re
+from functools import partial
 from pathlib import Path
 
 import joblib
@@ -9,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
+import skops.io
 import timm
 import torch
 from imblearn.over_sampling import SMOTE
@@ -26,10 +30,18 @@ from samples import (
 )
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.compose import make_column_transformer
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, TunedThresholdClassifierCV
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    SplineTransformer,
+    StandardScaler,
+)
 from skorch.callbacks import EarlyStopping, LRScheduler
 
 import skimbal
@@ -49,13 +61,20 @@ def reloaded(model, path, **options):
     return skimbal.load(path, **options)
 
 
+def through_skops(model):
+    data = skops.io.dumps(model)
+    names = skops.io.get_untrusted_types(data=data)
+    assert [name.rpartition(".")[2] for name in names] == [type(model).__name__]
+    return skops.io.loads(data, trusted=names)
+
+
 @each_estimator
 @pytest.mark.parametrize("data", [blobs, pictures])
 def test_every_way_of_storing_keeps_the_model(cls, data, path):
     X, y = data()
     model = quick(cls).fit(X, np.array(["né", "$x$"])[y])
     state = torch.get_rng_state()
-    copies = [reloaded(model, path), pickle.loads(pickle.dumps(model))]
+    copies = [reloaded(model, path), pickle.loads(pickle.dumps(model)), through_skops(model)]
     assert torch.equal(state, torch.get_rng_state())
     joblib.dump(model, path)
     for same in [*copies, joblib.load(path)]:
@@ -93,10 +112,9 @@ def test_a_zero_shot_model_still_learns_new_classes(path):
     model = quick(ABNZeroShotClassifier, class_attributes=pd.DataFrame(table[:18])).fit(
         X[y < 16], y[y < 16]
     )
-    grown = [
-        m.with_classes({19: table[19]}).predict_proba(X) for m in (model, reloaded(model, path))
-    ]
-    assert_array_equal(*grown)
+    models = model, reloaded(model, path), through_skops(model)
+    first, *others = (m.with_classes({19: table[19]}).predict_proba(X) for m in models)
+    assert_array_equal(others, [first] * 2)
 
 
 def test_pipelines_with_other_libraries_steps(path):
@@ -198,13 +216,15 @@ def test_damaged_foreign_and_newer_files_are_explained(path):
         with pytest.raises(ValueError, match=r"model\.skimbal' is damaged"):
             skimbal.load(path)
     path.write_bytes(whole)
-    for kind in ("object", "peer", "constant"):
+    for kind in ("object", "constant", "peer"):
         rewrite(
-            path, model=json.dumps([kind, "subprocess.Popen", *[["dict"]] * (kind != "constant")])
+            path,
+            version="1" if kind == "peer" else "2",
+            model=json.dumps([kind, "subprocess.Popen", *[["dict"]] * (kind != "constant")]),
         )
         with pytest.raises(ValueError, match="does not build"):
             skimbal.load(path)
-    rewrite(path, version="2")
+    rewrite(path, version="3")
     with pytest.raises(ValueError, match="Upgrade skimbal"):
         skimbal.load(path)
 
@@ -233,3 +253,62 @@ def test_version_1_files_open(name):
     model = skimbal.load(VERSION_1 / f"{name}.skimbal")
     assert_allclose(output(model, X), record["output"], atol=1e-4)
     assert clone(model).get_params().keys() == model.get_params().keys()
+
+
+@pytest.mark.parametrize(
+    "file", sorted(VERSION_1.with_name("format_1_more").glob("*.json")), ids=lambda f: f.stem
+)
+def test_more_version_1_files_open_and_save_again(file, path):
+    record = json.loads(file.read_text())
+    X = record["X"]
+    if isinstance(X, list):
+        X = np.array(X, dtype=record["dtype"])
+    elif "columns" in X:
+        X = pd.DataFrame(**X).astype(dict.fromkeys(record.get("dates", []), "datetime64[us]"))
+    else:
+        X = sparse.csr_array((X["values"], tuple(X["at"])), shape=X["shape"])
+    model = skimbal.load(file.with_suffix(".skimbal"), backbone=small_module())
+    for same in model, reloaded(model, path, backbone=small_module()):
+        for method, expected in record["outputs"].items():
+            check = (
+                assert_array_equal if method == "predict" else partial(assert_allclose, atol=1e-4)
+            )
+            check(getattr(same, method)(X), expected)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: make_pipeline(SelectKBest(k=3), SplineTransformer(), model),
+        lambda model: make_pipeline(
+            make_column_transformer(
+                (StandardScaler(), make_column_selector(dtype_include="number"))
+            ),
+            model,
+        ),
+        lambda model: TunedThresholdClassifierCV(model, cv=2),
+        lambda model: CalibratedClassifierCV(model, cv=2),
+        lambda model: GridSearchCV(
+            make_pipeline(SMOTE(), model),
+            {"dclclassifier__sampling_scheduler": ["auto", skimbal.schedulers.Convex()]},
+            cv=StratifiedKFold(2),
+            scoring=skimbal.metrics.mean_balanced_accuracy_scorer,
+        ),
+    ],
+)
+def test_scikit_learns_wrappers_are_stored_by_skops(wrap, path):
+    X, y = blobs()
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    model = wrap(quick()).fit(frame, y)
+    assert_array_equal(reloaded(model, path).predict_proba(frame), model.predict_proba(frame))
+    assert not re.search(rb"skimbal\._|_training|ClassifierNetwork", path.read_bytes())
+
+
+def test_a_file_cannot_have_skops_build_a_function_of_its_choice(path):
+    data = np.frombuffer(skops.io.dumps(FunctionTransformer(os.getcwd)), dtype=np.uint8)
+    model = json.dumps(["skops", ["array", "0"], ["list"]])
+    metadata = {"format": "skimbal", "version": "2", "model": model}
+    metadata["sha256"] = _checksum(model, {"0": data})
+    path.write_bytes(safetensors.numpy.save({"0": data}, metadata))
+    with pytest.raises(ValueError, match=r"getcwd.*does not build"):
+        skimbal.load(path)

@@ -19,10 +19,10 @@ from sklearn.utils.multiclass import _ovr_decision_function
 
 from skimbal import CostSensitiveSVC
 from skimbal._device import CPU
-from skimbal._solvers._kernels import Kernel
-from skimbal._solvers._row_cache import RowCache
-from skimbal._solvers._voting import votes
-from skimbal.estimators import _svc
+from skimbal._svm import _estimator as _svc
+from skimbal._svm._kernels import Kernel
+from skimbal._svm._row_cache import RowCache
+from skimbal._svm._voting import votes
 
 KERNELS = ["rbf", "linear", "poly"]
 

@@ -178,12 +178,15 @@ def test_a_wide_sparse_matrix_stays_sparse(cls):
     columns = np.c_[rng.integers(2, 500, (600, 3)) * 1000, y].ravel()
     X = sparse.csr_array((np.ones(2400), (np.arange(600).repeat(4), columns)), (600, 500_000))
     tracemalloc.start()
-    result = output(quick(cls).fit(X, y), X)
+    model = quick(cls).fit(X, y)
+    result = output(model, X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 600 * 500_000 * 4 / 10
     assert np.isfinite(result).all()
-    assert result.ndim == 2 or ((result > 0) == y).mean() > 0.9
+    if result.ndim == 2:  # features, in which the nearer class centre should name a row
+        result = result @ (model.centres_[1] - model.centres_[0])
+    assert ((result > 0) == y).mean() > 0.9
 
 
 @settings(max_examples=80)

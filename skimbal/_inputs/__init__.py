@@ -11,6 +11,7 @@ from skimbal._inputs._entrance import (
     labels_of,
     open_data,
     open_training_data,
+    reader_from_state,
     take_rows,
 )
 from skimbal._inputs._images import ImageReader
@@ -57,6 +58,7 @@ __all__ = [
     "read_attribute_table",
     "read_targets",
     "read_weights",
+    "reader_from_state",
     "robust_statistics",
     "soft_clip",
     "take_rows",

@@ -62,6 +62,12 @@ def open_data(
     return reader.open(data, cache_bytes)
 
 
+def reader_from_state(state: dict[str, Any]) -> Reader:
+    """Undo ``Reader.get_state``."""
+    settings = dict(state)
+    return (TableReader if settings.pop("kind") == "table" else ImageReader)(**settings)
+
+
 def as_pixel_table(X: Any, reader: ImageReader | None, fitting: bool) -> tuple[Any, Any]:
     """Return images as one row of pixels each, with their reader; or else ``X`` and None."""
     if reader is None and (not fitting or (len(getattr(X, "shape", ())) == 2 and X.shape[1] > 1)):

@@ -42,6 +42,8 @@ def is_pixel_array(X: Any) -> bool:
 class ImageReader(Reader):
     """Reads arrays of images, and sequences of files, PIL images or Dataset items."""
 
+    kind = "images"
+
     n_features: int
     #: The training images' (channels, height, width), and that of a prepared one.
     found_shape: tuple[int, ...]

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -132,7 +132,12 @@ class LazySource(Source):
 class Reader(ABC):
     """What a fit learned about its input. It holds no training rows."""
 
+    kind: ClassVar[str]
     n_features: int
+
+    def get_state(self) -> dict[str, Any]:
+        """Return arrays and settings from which ``reader_from_state`` builds this again."""
+        return {"kind": self.kind, **vars(self)}
 
     @property
     @abstractmethod

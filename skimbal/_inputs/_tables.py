@@ -45,6 +45,8 @@ class TableReader(Reader):
     categories and recurring amounts, one-hot. Gaps are read as the median.
     """
 
+    kind = "table"
+
     n_features: int
     categories: dict[int, list[str]]
     #: For a very wide sparse matrix: the columns in use, most often used first.

@@ -1,23 +1,32 @@
 """The training engine, and the only importer of skorch."""
 
-from skimbal._training._augment import get_augmentation
 from skimbal._training._batches import Rows
-from skimbal._training._callbacks import SAVABLE_CALLBACKS, needs_validation, sets_learning_rate
-from skimbal._training._checkpoints import Checkpoints, fingerprint
-from skimbal._training._course import Course, Objective
+from skimbal._training._callbacks import (
+    SAVABLE_CALLBACKS,
+    history_as_json,
+    needs_validation,
+    sets_learning_rate,
+)
+from skimbal._training._checkpoints import fingerprint, remember_seed
+from skimbal._training._config import TrainConfig
+from skimbal._training._distributed import ProcessGroup
+from skimbal._training._inference import collect, encode
 from skimbal._training._net import Net
-from skimbal._training._team import Team
+from skimbal._training._objective import Network, Objective
 
 __all__ = [
     "SAVABLE_CALLBACKS",
-    "Checkpoints",
-    "Course",
     "Net",
+    "Network",
     "Objective",
+    "ProcessGroup",
     "Rows",
-    "Team",
+    "TrainConfig",
+    "collect",
+    "encode",
     "fingerprint",
-    "get_augmentation",
+    "history_as_json",
     "needs_validation",
+    "remember_seed",
     "sets_learning_rate",
 ]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Self
 
 import numpy as np
 import torch
@@ -21,20 +21,24 @@ class Rows(Dataset):
     """Some rows of a source, with what training knows of each. This is skorch's dataset."""
 
     #: None if the source's rows are ready for the network.
-    reader: Any
+    reader: Reader | None
     source: Source
     #: Row numbers in the source.
     index: NDArray
     #: Class numbers of shape (rows, attributes), with -1 for no label.
     codes: NDArray
     weights: NDArray
-    #: The member of an ensemble that does not train on the row; -1 if they all do.
-    folds: NDArray
+    #: Which members of an ensemble train on each row; or, of held-out rows, score it.
+    members: NDArray
+    #: Whether the source holds a frozen backbone's features.
+    encoded: bool = False
 
     @classmethod
-    def unlabelled(cls, reader: Reader | None, source: Source) -> "Rows":
+    def of(cls, reader: Reader | None, source: Source, codes: NDArray | None = None) -> Self:
+        """Return all of a source's rows, for every member."""
         n = len(source)
-        return cls(reader, source, np.arange(n), np.full((n, 1), -1), np.ones(n), np.full(n, -1))
+        codes = np.full((n, 1), -1) if codes is None else codes
+        return cls(reader, source, np.arange(n), codes, np.ones(n), np.ones((n, 1), dtype=bool))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -44,13 +48,28 @@ class Rows(Dataset):
     def __len__(self) -> int:
         return len(self.index)
 
-    def __getitem__(self, which: NDArray) -> "Rows":
-        fields = ("index", "codes", "weights", "folds")
+    def __getitem__(self, which: NDArray) -> Self:
+        fields = ("index", "codes", "weights", "members")
         return replace(self, **{name: getattr(self, name)[which] for name in fields})
+
+    def targets(self) -> NDArray:
+        """Return class numbers for each member and attribute, with -1 where a member looks away."""
+        return np.where(self.members[..., None], self.codes[:, None], -1).reshape(len(self), -1)
+
+    def subsample_per_class(self, most: int) -> Self:
+        """Keep ``most`` rows of each class, or of several attributes four times as many in all.
+
+        Training rows are in the order of their hashes, so the first ones are a random sample.
+        """
+        if self.codes.shape[1] > 1:
+            return self[np.arange(min(len(self), 4 * most))]
+        order = np.argsort(self.codes[:, 0], kind="stable")
+        labels = self.codes[order, 0]
+        return self[np.sort(order[np.arange(len(self)) - np.searchsorted(labels, labels) < most])]
 
     # skorch's scoring callbacks read these two when they do not cache predictions.
     @property
-    def X(self) -> "Rows":
+    def X(self) -> Self:
         return self
 
     @property

@@ -1,18 +1,17 @@
-"""Making prediction fast: the batch size, batch norm folded into convolutions, leaner pooling."""
+"""Running a network over many rows."""
 
-import copy
 import math
-from itertools import pairwise
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from skimbal.backbones._rewrites import plain_sequences
-
-# With fewer rows than this, copying the network would take longer than folding saves.
-_WORTH_FOLDING = 512
+from skimbal._device import autocast
+from skimbal._inputs import TensorSource
+from skimbal._progress import progress_bar
+from skimbal._training._batches import Rows, iterate
 
 
 def prediction_batch_size(shape: tuple[int, ...], device: torch.device) -> int:
@@ -23,59 +22,37 @@ def prediction_batch_size(shape: tuple[int, ...], device: torch.device) -> int:
     return max(4, min(pixels // math.prod(shape[1:]), 1024))
 
 
-def for_inference(network: nn.Module, n_rows: int) -> Any:
-    """Return the network in evaluation mode, or a faster copy that computes the same."""
-    if network.training:
-        network.eval()
-    if n_rows < _WORTH_FOLDING or not (_foldable(network) or _halvings(network)):
-        return network
-    network = copy.deepcopy(network)
-    for sequence, i in _foldable(network):
-        pooled = isinstance(sequence[i + 1], nn.MaxPool2d)
-        norm = i + 1 + pooled
-        sequence[i] = fuse_conv_bn_eval(sequence[i], sequence[norm])
-        sequence[norm] = nn.Identity()
-    for sequence, i in _halvings(network):
-        sequence[i] = _Halve(sequence[i])
-    return network
+def collect(
+    function: Callable[[Tensor], Tensor],
+    rows: Rows,
+    device: torch.device,
+    precision: str,
+    verbose: bool | int | str = False,
+) -> Tensor:
+    """Return ``function`` of every prepared row, on the CPU."""
+    result, start = torch.empty(0), 0
+    batches = iterate(rows, prediction_batch_size(rows.shape[1:], device), device)
+    with progress_bar(verbose, total=len(rows), desc="features", leave=False) as bar:
+        for (x,) in batches:
+            with torch.no_grad(), autocast(device, precision):
+                part = function(x)
+            if not start:
+                dtype = torch.promote_types(part.dtype, torch.float32)
+                result = torch.empty(len(rows), *part.shape[1:], dtype=dtype)
+            result[start : (start := start + len(part))] = part
+            bar.update(len(part))
+    if not np.isfinite(result.numpy()).all():
+        raise ValueError(
+            "The network's output is not finite: training diverged, or X is far outside the "
+            "training data. Lower lr, or check the backbone."
+        )
+    return result
 
 
-class _Halve(nn.Module):
-    """Max pooling of 2 x 2 cells. Torch's takes twice as long, since it notes where each was."""
-
-    def __init__(self, pool: nn.Module) -> None:
-        super().__init__()
-        self.pool = pool
-
-    def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda or x.shape[-2] % 2 or x.shape[-1] % 2:
-            return self.pool(x)
-        rows = torch.maximum(x[..., ::2, :], x[..., 1::2, :])
-        return torch.maximum(rows[..., ::2], rows[..., 1::2])
-
-
-def _halvings(network: nn.Module) -> list[tuple[Any, int]]:
-    return [
-        (sequence, i)
-        for sequence in plain_sequences(network)
-        for i, layer in enumerate(sequence)
-        if type(layer) is nn.MaxPool2d
-        and (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == (2, 2, 0, 1)
-        and not layer.return_indices
-    ]
-
-
-def _foldable(network: nn.Module) -> list[tuple[Any, int]]:
-    """Find convolutions that are followed by batch norm, perhaps after max pooling."""
-    found = []
-    for sequence in plain_sequences(network):
-        for i, (first, norm) in enumerate(pairwise(sequence)):
-            pooled = type(norm) is nn.MaxPool2d and i + 2 < len(sequence)
-            norm = sequence[i + 2] if pooled else norm
-            if type(first) is not nn.Conv2d or type(norm) is not nn.BatchNorm2d:
-                continue
-            # A maximum commutes only with a rising function.
-            rising = not pooled or not norm.affine or bool((norm.weight > 0).all())
-            if norm.track_running_stats and rising:
-                found.append((sequence, i))
-    return found
+def encode(
+    backbone: nn.Module, rows: Rows, device: torch.device, precision: str, verbose: bool | int | str
+) -> Rows:
+    """Return the same rows as a backbone's features, so that a frozen one sees each only once."""
+    features = collect(backbone.to(device).eval(), rows, device, precision, verbose)
+    source = TensorSource(features).to(device)
+    return replace(rows, reader=None, source=source, index=np.arange(len(rows)), encoded=True)

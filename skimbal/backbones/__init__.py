@@ -1,10 +1,9 @@
 """Networks that map a batch of prepared rows to features."""
 
-from skimbal.backbones._blueprint import (
+from skimbal.backbones._choice import (
     PHOTO_BACKBONE,
-    Blueprint,
+    build_backbone,
     choose_backbone,
-    instantiate,
     is_users_module,
 )
 from skimbal.backbones._cnn import DeepID2, SmallCNN
@@ -13,13 +12,12 @@ from skimbal.backbones._named import NamedBackbone
 
 __all__ = [
     "PHOTO_BACKBONE",
-    "Blueprint",
     "DeepID2",
     "NamedBackbone",
     "PackedLinear",
     "PackedMLP",
     "SmallCNN",
+    "build_backbone",
     "choose_backbone",
-    "instantiate",
     "is_users_module",
 ]

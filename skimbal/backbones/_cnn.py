@@ -60,3 +60,7 @@ class DeepID2(nn.Module):
         pooled = self.pooled(4 * x - 2)
         both = torch.cat([pooled.flatten(1), self.last(pooled).relu().flatten(1)], dim=1)
         return self.features(both).relu()
+
+
+#: The names that ``backbone`` takes. Each class gets an image's shape, and then any options.
+FROM_SCRATCH = {"cnn": SmallCNN, "deepid2": DeepID2}

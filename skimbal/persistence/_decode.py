@@ -4,16 +4,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils import Bunch
-from torch import nn
 
-from skimbal._params import Configured
-from skimbal._training import Net
-from skimbal.backbones import instantiate
-from skimbal.persistence._registry import CONSTANTS, INSTANCES, peer_class
+from skimbal._base._estimator import Estimator
+from skimbal.persistence._foreign import load_foreign
+from skimbal.persistence._registry import CONSTANTS, INSTANCES
 
 
 class Decoder:
@@ -22,8 +18,6 @@ class Decoder:
     def __init__(self, arrays: dict[str, NDArray], backbone: Any) -> None:
         self.arrays = arrays
         self.backbones = list(backbone) if isinstance(backbone, (list, tuple)) else [backbone]
-        #: The user's module for the estimator that is being rebuilt.
-        self.module: nn.Module | None = None
 
     def decode(self, node: Any) -> Any:
         if not isinstance(node, list):
@@ -31,9 +25,8 @@ class Decoder:
         kind, *parts = node
         if kind in ("list", "tuple", "set"):
             return {"list": list, "tuple": tuple, "set": set}[kind](map(self.decode, parts))
-        if kind in ("dict", "bunch"):
-            items = {self.decode(key): self.decode(value) for key, value in parts}
-            return items if kind == "dict" else Bunch(**items)
+        if kind == "dict":
+            return {self.decode(key): self.decode(value) for key, value in parts}
         if not hasattr(self, f"_read_{kind}"):
             raise ValueError(f"The file holds something of the unknown kind {kind!r}.")
         return getattr(self, f"_read_{kind}")(*map(self.decode, parts))
@@ -52,11 +45,6 @@ class Decoder:
         matrix.check_format()
         return matrix
 
-    def _read_pandas(self, values: NDArray, axes: list[Any]) -> Any:
-        import pandas as pd
-
-        return (pd.Series if len(axes) == 1 else pd.DataFrame)(values, *axes)
-
     def _read_polars(self, columns: dict[str, Any]) -> Any:
         import polars as pl
 
@@ -65,59 +53,42 @@ class Decoder:
     def _read_path(self, text: str) -> Path:
         return Path(text)
 
-    def _read_slice(self, *ends: Any) -> slice:
-        return slice(*ends)
-
-    def _read_dtype(self, name: str) -> np.dtype:
-        return np.dtype(name)
-
     def _read_random_state(self, state: Any) -> np.random.RandomState:
         generator = np.random.RandomState()
         generator.set_state(state)
         return generator
 
     def _read_constant(self, name: str) -> Any:
-        return _allowed(name, CONSTANTS.get(name))
+        return allowed(name, CONSTANTS.get(name))
 
     def _read_object(self, name: str, state: dict[str, Any]) -> Any:
-        return _restore(_allowed(name, INSTANCES.get(name)), state)
+        return restore(allowed(name, INSTANCES.get(name)), state)
 
-    def _read_peer(self, name: str, state: dict[str, Any]) -> Any:
-        return _restore(_allowed(name, peer_class(name)), state)
+    def _read_skops(self, data: NDArray, parts: list[Any]) -> Any:
+        return load_foreign(data, parts)
 
-    def _read_module(self, name: str, options: dict[str, Any]) -> Any:
-        given = self.backbones.pop(0) if len(self.backbones) > 1 else self.backbones[0]
+    def _read_module(self, name: str, number: int) -> Any:
+        given = self.backbones[min(number, len(self.backbones) - 1)]
         if given is None:
             raise ValueError(
                 f"This model was fitted with your own module, a {name}, whose code is not in the "
                 "file. Pass one: skimbal.load(path, backbone=module)."
             )
-        backbone = Configured(given, **options) if options else given
-        self.module = instantiate(backbone)
-        return backbone
-
-    def _read_net(self, state: dict[str, Any]) -> Net:
-        plan = state.pop("plan")
-        module = self.module if plan.backbone.name == "module" else None
-        network = plan.build(plan.backbone.build(module=module))
-        try:
-            network.load_state_dict(
-                {k: torch.from_numpy(v) for k, v in state.pop("weights").items()}
-            )
-        except RuntimeError as error:
-            raise ValueError(f"The backbone does not match the saved weights. {error}") from None
-        net = Net.__new__(Net)
-        net.__setstate__({**state, "module": network.eval()})
-        return net
+        return given
 
 
-def _allowed(name: str, found: Any) -> Any:
+def allowed(name: str, found: Any) -> Any:
+    """Return what a name in the file stands for, or raise if that is None."""
     if found is None:
         raise ValueError(f"The file names {name!r}, which skimbal.load does not build.")
     return found
 
 
-def _restore(cls: Any, state: dict[str, Any]) -> Any:
-    thing = cls.__new__(cls)
-    vars(thing).update(state)
+def restore(cls: type, state: dict[str, Any]) -> Any:
+    """Return an instance with this state."""
+    thing: Any = object.__new__(cls)
+    if isinstance(thing, Estimator):
+        thing.__setstate__(state)
+    else:
+        vars(thing).update(state)
     return thing

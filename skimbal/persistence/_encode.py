@@ -1,6 +1,6 @@
 """From a model to JSON and arrays. Anything but a plain value becomes ``[kind, ...]``."""
 
-import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,17 +8,15 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.utils import Bunch
+from torch import nn
 
-from skimbal._params import unpack
-from skimbal._training import Net
-from skimbal.backbones import is_users_module
-from skimbal.estimators._neural import NeuralEstimator
-from skimbal.persistence._registry import CONSTANTS, INSTANCES, NotSaved, peer_name
+from skimbal._base._estimator import Estimator
+from skimbal.persistence._foreign import dump_foreign
+from skimbal.persistence._registry import CONSTANTS, INSTANCES, NotSaved
 
 # Parameters that prediction never reads, and that may be code.
 _TRAINING_ONLY = (
-    *("augment", "callbacks", "loss", "optimizer"),
+    *("augment", "callbacks", "cv", "loss", "optimizer"),
     *("loss_scheduler", "lr_scheduler", "sampling_scheduler"),
 )
 
@@ -28,6 +26,7 @@ class Encoder:
 
     def __init__(self) -> None:
         self.arrays: dict[str, NDArray] = {}
+        self.modules: dict[int, int] = {}
 
     def encode(self, thing: Any) -> Any:
         if isinstance(thing, np.generic):
@@ -37,19 +36,14 @@ class Encoder:
         if type(thing) in (list, tuple, set):
             return [type(thing).__name__, *map(self.encode, thing)]
         if isinstance(thing, dict):
-            kind = "bunch" if isinstance(thing, Bunch) else "dict"
-            return [kind, *([self.encode(key), self.encode(value)] for key, value in thing.items())]
-        if isinstance(thing, os.PathLike):
-            return ["path", os.fspath(thing)]
+            return ["dict", *([self.encode(key), self._entry(key, thing[key])] for key in thing)]
+        if isinstance(thing, Path):
+            return ["path", str(thing)]
         if isinstance(thing, torch.device):
             return str(thing)
-        if isinstance(thing, slice):
-            return ["slice", *map(self.encode, (thing.start, thing.stop, thing.step))]
-        if isinstance(thing, np.dtype):
-            return ["dtype", thing.str]
         if isinstance(thing, np.random.RandomState):
             return ["random_state", self.encode(thing.get_state())]
-        if CONSTANTS.get(name := getattr(thing, "__name__", "")) is thing:
+        if CONSTANTS.get(name := str(getattr(thing, "__name__", ""))) is thing:
             return ["constant", name]
         return self._array(thing) if hasattr(thing, "shape") else self._object(thing)
 
@@ -58,9 +52,6 @@ class Encoder:
             matrix = sparse.csr_array(thing)
             parts = (matrix.data, matrix.indices, matrix.indptr)
             return ["csr", self.encode(parts), self.encode(matrix.shape)]
-        if hasattr(thing, "loc"):
-            axes = [axis.tolist() for axis in thing.axes]
-            return ["pandas", self.encode(thing.to_numpy()), self.encode(axes)]
         if hasattr(thing, "get_columns"):
             return ["polars", self.encode(thing.to_dict(as_series=False))]
         if isinstance(thing, torch.Tensor):
@@ -75,38 +66,34 @@ class Encoder:
         return ["array", key]
 
     def _object(self, thing: Any) -> Any:
-        cls = type(thing)
-        if isinstance(thing, Net):
-            state = thing.__getstate__()
-            network = state.pop("module")
-            state.update(plan=network.plan, weights=dict(network.state_dict()))
-            return ["net", self.encode(state)]
-        if isinstance(thing, NeuralEstimator) and INSTANCES.get(cls.__name__) is cls:
-            return ["object", cls.__name__, self._neural_state(thing)]
-        if INSTANCES.get(cls.__name__) is cls:
-            return ["object", cls.__name__, self.encode(vars(thing))]
-        if name := peer_name(cls):
-            # A sampler plays no part in prediction, and a fitted one holds training rows.
-            state = vars(clone(thing) if hasattr(thing, "fit_resample") else thing)
-            return ["peer", name, self.encode(state)]
-        raise TypeError(
-            f"skimbal.save cannot store a {cls.__module__}.{cls.__qualname__} without storing "
-            "code. Use pickle or joblib for this model."
-        )
+        cls = thing if isinstance(thing, type) else type(thing)
+        if issubclass(cls, nn.Module):
+            return [
+                "module",
+                cls.__qualname__,
+                self.modules.setdefault(id(thing), len(self.modules)),
+            ]
+        if INSTANCES.get(cls.__name__) is type(thing):
+            thing = clone(thing) if hasattr(thing, "fit_resample") else thing
+            state = thing.__getstate__() if isinstance(thing, Estimator) else vars(thing)
+            return ["object", cls.__name__, self.encode(state)]
+        return ["skops", *map(self.encode, dump_foreign(thing, _is_ours))]
 
-    def _neural_state(self, estimator: NeuralEstimator) -> Any:
-        state: list[Any] = ["dict"]
-        for name, value in vars(estimator).items():
-            try:
-                if name == "backbone" and is_users_module(value):
-                    module, options = unpack(value)
-                    cls = module if isinstance(module, type) else type(module)
-                    encoded = ["module", cls.__qualname__, self.encode(options)]
-                else:
-                    encoded = self.encode(value)
-            except TypeError:
-                if name not in _TRAINING_ONLY:
-                    raise
-                encoded = self.encode(NotSaved(f"the fit's {name}"))
-            state.append([name, encoded])
-        return state
+    def _entry(self, key: Any, value: Any) -> Any:
+        try:
+            return self.encode(value)
+        except TypeError:
+            if key not in _TRAINING_ONLY:
+                raise
+            return self.encode(NotSaved(f"the fit's {key}"))
+
+
+def _is_ours(thing: Any) -> bool:
+    name = getattr(thing, "__name__", type(thing).__name__)
+    if not isinstance(name, str) or thing is None:
+        return False
+    return (
+        INSTANCES.get(name) is type(thing)
+        or CONSTANTS.get(name) is thing
+        or isinstance(thing, nn.Module)
+    )

@@ -13,12 +13,12 @@ from safetensors.numpy import save as to_bytes
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from skimbal._device import CPU, private_random_scope
 from skimbal._files import replacing
 from skimbal.persistence._decode import Decoder
 from skimbal.persistence._encode import Encoder
+from skimbal.persistence._format_1 import Format1Decoder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def save(model: BaseEstimator, path: str | os.PathLike) -> None:
@@ -31,7 +31,8 @@ def save(model: BaseEstimator, path: str | os.PathLike) -> None:
     Parameters
     ----------
     model : estimator or Pipeline
-        Besides skimbal's, a pipeline may hold scikit-learn's transformers and any samplers.
+        One of skimbal's, alone or within scikit-learn's and imbalanced-learn's pipelines, searches
+        and other wrappers.
     path : path
         The file to write.
 
@@ -92,8 +93,8 @@ def load(path: str | os.PathLike, *, backbone: Any = None) -> Any:
         )
     if metadata.get("sha256") != _checksum(metadata.get("model", ""), arrays):
         raise ValueError(f"{name} is damaged: its contents do not match its checksum.")
-    with private_random_scope(0, CPU):  # building a network draws its first weights
-        return Decoder(arrays, backbone).decode(json.loads(metadata["model"]))
+    decoder = Format1Decoder if metadata["version"] == "1" else Decoder
+    return decoder(arrays, backbone).decode(json.loads(metadata["model"]))
 
 
 def _checksum(description: str, arrays: dict[str, NDArray]) -> str:

@@ -1,29 +1,15 @@
-"""The only classes that a file can name.
+"""The only classes and functions that a file can name."""
 
-These names, and the attributes of these classes, are the file format. Changing one needs a new
-format version with a migration.
-"""
-
-from functools import cache
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator
 
-from skimbal import losses, schedulers
-from skimbal._inputs import ImageReader, Labels, TableReader
+import skimbal
+from skimbal import losses, model_selection, samplers, schedulers
 from skimbal._params import Configured
-from skimbal._solvers._kernels import Kernel
 from skimbal._training import SAVABLE_CALLBACKS
-from skimbal.backbones import Blueprint
-from skimbal.estimators._abn import ABNZeroShotClassifier
-from skimbal.estimators._attribute_network import AttributePlan, ViewPlan
-from skimbal.estimators._dcl import DCLClassifier
-from skimbal.estimators._descriptions import Descriptions
-from skimbal.estimators._network import ClassifierPlan
-from skimbal.estimators._svc import CostSensitiveSVC
-from skimbal.estimators._triplet import TripletFeatureExtractor
 
 
 class NotSaved:
@@ -36,44 +22,36 @@ class NotSaved:
         return f"<{self.what}, which is code and was not saved; set it again to refit>"
 
 
-_OURS = [
-    *(ABNZeroShotClassifier, CostSensitiveSVC, DCLClassifier, TripletFeatureExtractor),
-    *(AttributePlan, Blueprint, ClassifierPlan, ViewPlan),
-    *(Configured, Descriptions, ImageReader, Kernel, Labels, NotSaved, TableReader),
-    *(getattr(module, name) for module in (losses, schedulers) for name in module.__all__),
-]
-_OPTIMIZERS = [getattr(torch.optim, name) for name in torch.optim.__all__]
-_SCHEDULERS = [getattr(torch.optim.lr_scheduler, n) for n in torch.optim.lr_scheduler.__all__]
+def _exported(*modules: Any) -> list[Any]:
+    return [getattr(module, name) for module in modules for name in module.__all__]
 
-#: Classes whose instances are stored attribute by attribute.
-INSTANCES = {cls.__name__: cls for cls in [*_OURS, *SAVABLE_CALLBACKS] if isinstance(cls, type)}
+
+_ESTIMATORS = [getattr(skimbal, name) for name in skimbal.__all__ if name[0].isupper()]
+_PARTS = [Configured, NotSaved, *_exported(losses, model_selection, samplers, schedulers)]
+#: Classes whose instances are stored under their public names.
+INSTANCES = {
+    cls.__name__: cls
+    for cls in [*_ESTIMATORS, *_PARTS, *SAVABLE_CALLBACKS]
+    if isinstance(cls, type)
+}
+_NAMED = _exported(torch.optim, torch.optim.lr_scheduler, skimbal.metrics)
 #: Objects that are stored by name, and that loading never calls.
 CONSTANTS = {
     thing.__name__: thing
-    for thing in [*_OPTIMIZERS, *_SCHEDULERS, np.float32, np.float64, np.int64, float, int, print]
-    if callable(thing)
+    for thing in [*_NAMED, np.float32, np.float64, np.int64, float, int, print]
+    if callable(thing) and hasattr(thing, "__name__")
 }
-# Public modules whose estimators a pipeline may hold.
-_PEERS = (
-    *(f"sklearn.{name}" for name in ("pipeline", "compose", "preprocessing", "impute")),
-    *(f"sklearn.{name}" for name in ("decomposition", "feature_selection", "linear_model")),
-    *(f"sklearn.{name}" for name in ("feature_extraction.text", "random_projection", "neighbors")),
-    *(f"imblearn.{name}" for name in ("pipeline", "over_sampling", "under_sampling", "combine")),
-    "skimbal.samplers",
-)
+# Where the classes and the functions that skops may build for us are defined.
+_CLASSES = ("sklearn.", "imblearn.", "scipy.interpolate.", "scipy.stats.", "numpy.dtype")
+_FUNCTIONS = ("sklearn.feature_selection.", "sklearn.metrics.")
+_OTHERS = ("scipy._lib.array_api_compat.numpy._aliases.asarray",)  # a spline holds it
 
 
-def peer_name(cls: type) -> str | None:
-    """Return the public name of another library's estimator, if it may be stored."""
-    for module in _PEERS:
-        if cls.__module__.startswith(module) and peer_class(f"{module}.{cls.__name__}") is cls:
-            return f"{module}.{cls.__name__}"
-    return None
-
-
-@cache
-def peer_class(name: str) -> type | None:
-    """Return the estimator of this public name, if it may be loaded."""
+def is_trusted(name: str) -> bool:
+    """Say whether a name in skops' data is one of scikit-learn's models, or a part of one."""
     module, _, short = name.rpartition(".")
-    cls = getattr(import_module(module), short, None) if module in _PEERS else None
-    return cls if isinstance(cls, type) and issubclass(cls, BaseEstimator) else None
+    if not name.startswith(_CLASSES) or ".tests" in module or module.endswith("__main__"):
+        return name in _OTHERS
+    thing = getattr(import_module(module), short, None)
+    home = f"{getattr(thing, '__module__', '')}.{short}"
+    return home.startswith(_CLASSES if isinstance(thing, type) else _FUNCTIONS)

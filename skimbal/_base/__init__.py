@@ -1,0 +1,1 @@
+"""What the estimators share: parameters, the fit sequence, defaults and fitted state."""

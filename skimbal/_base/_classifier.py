@@ -1,0 +1,122 @@
+"""The ensemble of classifiers that DCLClassifier and TripletFeatureExtractor both train."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from skimbal._decisions import Calibration
+from skimbal._inputs import class_counts, epoch_length
+from skimbal._training import Net, Network, Objective, Rows
+from skimbal.backbones import PackedLinear
+from skimbal.losses import CrossEntropy
+
+# Held-out rows of each class that judge an epoch, and that calibrate the final network.
+MONITORED, _CALIBRATING = 1000, 20_000
+# With many classes there are fewer, so that their logits stay within this number.
+_MOST_LOGITS = 2**24
+
+
+class ClassifierNetwork(Network):
+    """From a batch to logits and embeddings, each (batch, members, attributes, width).
+
+    ``sizes`` counts each attribute's classes. ``embedding_size`` is the width of each attribute's
+    own layer, from which the logits come if ``head_on_embedding``.
+    """
+
+    padding: Tensor
+    assumed_prior: Tensor
+
+    def __init__(
+        self,
+        backbone: nn.Module,
+        sizes: list[int],
+        n_members: int,
+        embedding_size: int | None = None,
+        head_on_embedding: bool = True,
+        cosine_scale: float | None = None,
+    ) -> None:
+        super().__init__(backbone, max(sizes), sizes=sizes, n_members=n_members)
+        self.settings.update(embedding_size=embedding_size, head_on_embedding=head_on_embedding)
+        self.settings["cosine_scale"] = self.cosine_scale = cosine_scale
+        n_attributes, n_in = len(sizes), self.backbone.n_out
+        self.embed = None
+        if embedding_size:
+            self.embed = PackedLinear(n_members, n_in, n_attributes * embedding_size)
+        self.separate_heads = bool(embedding_size and head_on_embedding)
+        if embedding_size and head_on_embedding:
+            self.head = PackedLinear(n_members * n_attributes, embedding_size, self.n_classes)
+        else:
+            self.head = PackedLinear(n_members, n_in, n_attributes * self.n_classes)
+        self.shape = (n_members, n_attributes, self.n_classes)
+        own = (n_attributes, embedding_size) if embedding_size else (1, n_in)
+        self.embedding_shape = (n_members, *own)
+        spare = torch.arange(self.n_classes) >= torch.tensor(sizes)[:, None]
+        self.padded = bool(spare.any())
+        self.register_buffer("padding", spare * -1e4)
+        #: The class frequencies that the logits have been trained to assume, up to a factor.
+        self.register_buffer("assumed_prior", torch.ones(spare.shape))
+        self.float()
+
+    def classify(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        embedding = features.detach() if self.embed is None else self.embed(features)
+        embedding = _batch_first(embedding, self.embedding_shape)
+        if self.separate_heads:
+            features = embedding.flatten(1, 2).transpose(0, 1)
+            features = features[0] if self.head.weight.ndim == 2 else features
+        if self.cosine_scale is None:
+            logits = self.head(features)
+        else:
+            directions = F.normalize(self.head.weight.to(features.dtype), dim=-2)
+            logits = self.cosine_scale * F.normalize(features, dim=-1) @ directions
+        logits = _batch_first(logits, self.shape)
+        return (logits + self.padding if self.padded else logits), embedding
+
+    def prior_offset(self) -> Tensor:
+        """Return what must be added to the logits to make them assume balanced classes."""
+        prior = self.assumed_prior.cpu().double()
+        return torch.where(prior > 0, -prior.log(), 0)
+
+
+def _batch_first(packed: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return (packed if packed.ndim == 2 else packed.transpose(0, 1)).reshape(-1, *shape)
+
+
+class ClassifierObjective(Objective):
+    """Classification of rows that are drawn towards a class distribution.
+
+    The members of an ensemble are treated as further attributes, and each sees the rows that it
+    leaves out as unlabelled.
+    """
+
+    loss_names = ("train_loss", "classification_loss", "triplet_loss")
+
+    def __init__(self, rows: Rows, n_classes: int, loss: CrossEntropy) -> None:
+        super().__init__()
+        self.n_members, self.loss = rows.members.shape[1], loss
+        weights = rows.weights * (epoch_length(rows.weights) / rows.weights.sum())
+        self.counts = torch.from_numpy(class_counts(rows.codes, weights, n_classes))
+
+    def show(self, network: ClassifierNetwork, counts: Tensor) -> None:
+        """Tell the loss how often it will meet each class, and the network what that implies."""
+        network.assumed_prior.copy_(self.loss.implied_prior(counts))
+        self.shown = counts.repeat(self.n_members, 1).to(network.assumed_prior)
+
+    def validate(self, network: ClassifierNetwork, logits: Tensor, rows: Rows) -> float:
+        offset = network.prior_offset()
+        return Calibration.fit(logits, rows.codes, rows.weights, self.counts, offset, n_steps=5)[1]
+
+
+def judged_rows(valid: Rows, sizes: list[int], most: int = _CALIBRATING) -> Rows:
+    """Return as many held-out rows as it pays to score."""
+    return valid.subsample_per_class(int(np.clip(_MOST_LOGITS // max(sizes) ** 2, 1, most)))
+
+
+def calibrate(net: Net, valid: Rows | None) -> Calibration:
+    """Return the map from a trained net's logits to balanced ones, fitted on any held-out rows."""
+    offset = net.module_.prior_offset()
+    if valid is None:
+        return Calibration(np.ones((len(offset), 1)), offset.numpy())
+    rows = judged_rows(valid, net.module_.settings["sizes"])
+    counts = net.criterion_.counts
+    return Calibration.fit(net.logits(rows), rows.codes, rows.weights, counts, offset)[0]

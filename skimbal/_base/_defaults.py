@@ -1,0 +1,121 @@
+"""What "auto" means for each kind of network. One recipe serves every data set of its kind."""
+
+import math
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from skimbal._inputs import epoch_length
+from skimbal._training import Rows, TrainConfig
+
+# The size up to which a table counts as small.
+_SMALL = 15_000
+
+
+def _size(n_rows: int, sizes: list[int]) -> int:
+    """Measure how much a table has to teach: its rows times the choices in a row."""
+    return n_rows * (max(sizes) - 1) * min(len(sizes), 2)
+
+
+def _mlp_width(n_rows: int, sizes: list[int]) -> int:
+    """Return the width of the hidden layers: small tables are learned best by narrow ones."""
+    size, n_outputs = _size(n_rows, sizes), sum(sizes) - len(sizes)
+    if n_outputs > 64 or (n_outputs > 1 and size > 200_000):
+        return 256
+    return 64 if size < _SMALL and n_outputs <= 8 else 128
+
+
+def mlp_options(n_rows: int, sizes: list[int], n_continuous: int) -> dict[str, Any]:
+    """Return the MLP's shape. A large table can afford to resolve each column more finely."""
+    options: dict[str, Any] = {"hidden": [_mlp_width(n_rows, sizes)] * 2}
+    if n_rows >= _SMALL and n_continuous <= 32:
+        options.update(n_frequencies=min(16, 256 // max(n_continuous, 1)), max_frequency=30.0)
+    return options
+
+
+def table_defaults(shape: tuple[int, ...], sizes: list[int], backbone: str) -> TrainConfig:
+    """Several short, noisy, averaged runs that each leave out a fold."""
+    n_rows, n_columns = shape[:2]
+    steps = np.clip(300 * math.sqrt(_size(n_rows, sizes) / 3000), 300, 4000)
+    n_epochs = 10 if steps < 1000 else 20
+    small = _size(n_rows, sizes) < _SMALL
+    batch_size = int(np.clip(2 ** math.ceil(math.log2(n_rows)), 32, 128 if small else 256))
+    packed = backbone in ("mlp", "linear")
+    return TrainConfig(
+        batch_size=batch_size,
+        lr=0.01 if packed and n_columns <= 256 else 0.003,
+        weight_decay=0.01,
+        max_epochs=n_epochs,
+        epoch_size=round(steps / n_epochs) * batch_size,
+        augment="swap" if backbone == "mlp" else None,
+        n_members=(8 if _mlp_width(n_rows, sizes) == 64 else 4) if packed else 1,
+        averaging=0.97,
+        patience=n_epochs // 3,
+    )
+
+
+def head_defaults(rows: Rows, solved: bool) -> TrainConfig:
+    """Train an attribute head on fixed features; one that starts solved needs only a polish."""
+    batch_size = int(np.clip(len(rows), 32, 256))
+    return TrainConfig(
+        batch_size=batch_size,
+        lr=5e-4 if solved else 1e-3,
+        max_epochs=3 if solved else 10,
+        epoch_size=10 * batch_size if solved else max(epoch_length(rows.weights), 100 * batch_size),
+    )
+
+
+def image_defaults(rows: Rows, pretrained: nn.Module | None) -> TrainConfig:
+    """Enough passes to converge, with augmentation that keeps rare rows from being memorised.
+
+    ``pretrained`` is the backbone, if it comes with weights.
+    """
+    if pretrained is not None:
+        return TrainConfig(
+            batch_size=32,
+            lr=_fine_tuning_rate(pretrained),
+            weight_decay=0.05,
+            max_epochs=int(np.clip(round(80_000 / len(rows)), 3, 8)),
+            epoch_size=max(epoch_length(rows.weights), 256),
+            augment="shift+flip" if _mirror_keeps_classes(rows) else "shift",
+        )
+    return TrainConfig(
+        batch_size=64,
+        lr=4e-3,
+        weight_decay=0.1,
+        max_epochs=int(np.clip(round(200_000 / len(rows)), 8, 30)),
+        epoch_size=max(epoch_length(rows.weights), 384),
+        augment="shift+cutout",
+    )
+
+
+def _fine_tuning_rate(backbone: nn.Module) -> float:
+    """Return a step in proportion to the weights, whose size differs tenfold between releases."""
+    sizes = [float(p.detach().square().mean().sqrt()) for p in backbone.parameters() if p.ndim > 1]
+    normalised = any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules())
+    return float(np.median(sizes or [0.1])) * (0.02 if normalised else 0.002)
+
+
+def _mirror_keeps_classes(rows: Rows) -> bool:
+    """Say whether no class, like a left arrow, looks like the opposite of its mirror image.
+
+    That shows in what sets a class's mean image apart: it would be mostly antisymmetric.
+    """
+    rows = rows[np.arange(min(len(rows), 2000))]  # rows are in the order of their hashes
+    step = max(1, min(rows.source.shape[1:]) // 16)
+    halves = []
+    for chunk in rows.source.chunks(rows.index):
+        images = chunk.float()
+        pair = [side[:, :, ::step, ::step].flatten(1) for side in (images, images.flip(3))]
+        halves.append(np.stack([(pair[0] + s * pair[1]).numpy(force=True) for s in (1, -1)]))
+    parts = np.concatenate(halves, axis=1)  # symmetric and antisymmetric, (2, rows, pixels)
+    parts -= parts.mean(axis=1, keepdims=True)
+    for column in rows.codes.T:
+        for label in np.flatnonzero(np.bincount(column + 1)[1:] > 1):
+            own = parts[:, column == label]
+            noise = own.var(axis=1, ddof=1).sum(axis=1) / own.shape[1]
+            even, odd = np.square(own.mean(axis=1)).sum(axis=1) - noise
+            if odd > max(even, 3 * noise[1]):
+                return False
+    return True

@@ -1,0 +1,66 @@
+"""The documentation of what the neural estimators share, written once."""
+
+SHARED_PARAMETERS = """
+    backbone : str or torch.nn.Module, default="auto"
+        "mlp", "linear" (features pass through), "cnn", "deepid2", a timm or torchvision name,
+        or a module that maps a batch to features, which is copied. "auto" chooses by the data.
+        Options such as ``backbone__hidden`` are those of :mod:`skimbal.backbones`.
+    pretrained : bool, str or path, default="auto"
+        Whether to download a named backbone's weights; or their timm tag; or a local file.
+        "auto" takes them where they exist.
+    freeze_epochs : int, default="auto"
+        Epochs before the backbone starts to train. "auto" is 0, except that
+        ABNZeroShotClassifier never trains a pretrained backbone.
+    max_epochs : int, default="auto"
+        A number gives exactly that many passes over the rows. "auto" sets a number of steps by
+        the size of the data, and for tables stops early and keeps the best epoch.
+    batch_size : int, default="auto"
+        Rows in a step.
+    lr : float, default="auto"
+        The highest learning rate.
+    optimizer : str or class, default="adamw"
+        "adamw", "adam", "sgd" (with momentum 0.9) or a Torch optimizer's class. It takes options
+        such as ``optimizer__momentum``.
+    weight_decay : float, default="auto"
+        Applies to weight matrices and filters.
+    lr_scheduler : str, callable or None, default="auto"
+        A factor on ``lr`` as a function of progress; see :mod:`skimbal.schedulers`. "auto" is
+        "one_cycle", unless a callback sets the learning rate.
+    augment : str, callable or None, default="auto"
+        A function of a training batch; or any of "shift", "flip" and "cutout" joined by "+";
+        or, for tables, "swap".
+    input_shape : tuple of int, default=None
+        Reads flat rows as images of this shape, and resizes image files to it.
+    standardize : bool, default=True
+        Whether a table's numeric columns are scaled before they reach the backbone.
+    validation_fraction : float, default=0.1
+        The share of rows held out when calibration or a callback needs some. An ensemble holds
+        out a fold for each member in its place. 0 holds out nothing.
+    cache_size : float, default=1000
+        Megabytes of decoded image files to keep during a fit.
+    callbacks : list, default=None
+        skorch callbacks, which are copied.
+    device : str, default="auto"
+        "cpu", "cuda" or "cuda:N". "auto" takes CUDA when there is one.
+    precision : {"auto", "float32", "bfloat16"}, default="auto"
+        "auto" uses bfloat16 for images on hardware that has it.
+    warm_start : bool, default=False
+        Whether ``fit`` continues from the fitted weights.
+    checkpoint_dir : path, default=None
+        A folder in which each epoch is saved, so that the same fit resumes after a crash.
+    verbose : bool or "auto", default="auto"
+        "auto" shows a progress bar for a long fit on a terminal or in a notebook.
+    random_state : int, RandomState or None, default=None
+        An integer makes fits on the CPU repeatable.
+"""
+
+SHARED_ATTRIBUTES = """
+    net_ : skorch.NeuralNet
+        The trained net.
+    config_ : TrainConfig
+        The settings of the fit, with what every "auto" became.
+    n_features_in_ : int
+        Columns of a table, or values in an image.
+    feature_names_in_ : ndarray of str
+        The column names, if ``X`` had any.
+"""

@@ -1,0 +1,90 @@
+"""The loss of dynamic curriculum learning: classification plus scheduled triplets."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from skimbal._base._classifier import ClassifierNetwork, ClassifierObjective
+from skimbal._inputs import class_counts, curriculum_weights
+from skimbal._training import Rows, TrainConfig
+from skimbal.losses import CrossEntropy, easy_anchor_triplet_loss, selective_weights, target_counts
+from skimbal.schedulers import SchedulerLike, get_scheduler
+
+
+class CurriculumObjective(ClassifierObjective):
+    """Batches that move towards balance, and triplets whose weight moves with them."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        n_classes: int,
+        loss: CrossEntropy,
+        config: TrainConfig,
+        loss_scheduler: SchedulerLike | None,
+        margin: float,
+        n_hard: int,
+        anchors: str,
+    ) -> None:
+        super().__init__(rows, n_classes, loss)
+        self.sampling_scheduler = get_scheduler(config.sampling_scheduler)
+        self.loss_scheduler = get_scheduler(loss_scheduler, p=0.3, eps=0.1)
+        self.sampling = config.sampling if self.sampling_scheduler else "draw"
+        self.margin, self.n_hard, self.anchors = margin, n_hard, anchors
+        one_column = self.n_members == 1 and rows.codes.shape[1] == 1
+        self.plain = one_column and type(loss) is CrossEntropy and self.sampling != "select"
+
+    def begin_epoch(
+        self, network: ClassifierNetwork, rows: Rows, progress: float, epoch: int
+    ) -> dict[str, float]:
+        exponent = _value(self.sampling_scheduler, "sampling_scheduler", progress, 1.0)
+        self.triplet_weight = _value(self.loss_scheduler, "loss_scheduler", progress, 0.0)
+        shown = self.wanted = target_counts(self.counts, exponent)
+        if self.sampling != "select":
+            self.exponent = exponent
+            if len(shown) > 1:  # whole rows cannot give every attribute its own distribution
+                weights = curriculum_weights(rows.codes, rows.weights, exponent)
+                shown = torch.from_numpy(class_counts(rows.codes, weights, shown.shape[1]))
+                shown *= self.wanted.sum() / shown.sum()
+        self.show(network, shown)
+        return {"sampling_curriculum": exponent, "loss_curriculum": self.triplet_weight}
+
+    def draw(self, rows: Rows, n_draws: int, rng: np.random.Generator) -> NDArray:
+        if self.sampling in ("over", "under"):  # the largest, or smallest, class is seen once
+            size = self.wanted.sum(1) / self.counts.sum(1).clamp_min(1e-12)
+            if self.sampling == "over":
+                size *= self.counts.amax(1) / self.wanted.amax(1).clamp_min(1e-12)
+            n_draws = max(2, round(n_draws * float(size.mean())))
+        return super().draw(rows, n_draws, rng)
+
+    def forward(
+        self, network: ClassifierNetwork, logits: Tensor, embedding: Tensor, target: Tensor
+    ) -> tuple[Tensor, ...]:
+        if self.plain:  # the same as the loss object, in one call
+            classification = F.cross_entropy(logits.flatten(1), target.view(-1))
+        else:
+            weight = selective_weights(target, self.shown) if self.sampling == "select" else None
+            classification = self.loss(logits.flatten(1, 2), target, self.shown, weight)
+        if not self.triplet_weight:
+            return classification, classification, torch.zeros_like(classification)
+        triplets = easy_anchor_triplet_loss(
+            embedding.flatten(1, 2),
+            logits.flatten(1, 2),
+            target,
+            margin=self.margin,
+            n_hard=self.n_hard,
+            anchors=self.anchors,
+        )
+        return classification + self.triplet_weight * triplets, classification, triplets
+
+
+def _value(
+    scheduler: Callable[[float], float] | None, name: str, progress: float, otherwise: float
+) -> float:
+    value = otherwise if scheduler is None else float(scheduler(progress))
+    if not 0 <= value < np.inf:
+        raise ValueError(f"{name} must not be negative; it gave {value} at progress {progress:g}.")
+    return value

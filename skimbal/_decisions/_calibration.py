@@ -1,0 +1,123 @@
+"""Fit a scale and class biases to held-out logits, as if the classes were equally frequent."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+# Standard deviations of the prior belief that the logits are calibrated already: for the scale,
+# for a bias in proportion to the log of a class's size, and for each class's own bias.
+_SCALE_DOUBT, _RARITY_DOUBT, _CLASS_DOUBT = 1.0, 0.3, 0.4
+_SMALLEST_SCALE = 1e-3
+# Newton's method takes time cubic in the classes. With more than these, logits stay as they are.
+_MOST_CLASSES = 2000
+
+
+@dataclass
+class Calibration:
+    """``scale * logits + bias`` is calibrated for equally frequent classes."""
+
+    scale: NDArray  # (attributes, 1)
+    bias: NDArray  # (attributes, classes)
+
+    @classmethod
+    def fit(
+        cls,
+        logits: Tensor,
+        codes: NDArray,
+        weights: NDArray,
+        counts: Tensor,
+        offset: Tensor,
+        n_steps: int = 20,
+    ) -> tuple[Self, float]:
+        """Calibrate held-out logits, which ``offset`` nearly does; also return their loss."""
+        held_out = logits + offset, torch.from_numpy(codes), torch.from_numpy(weights)
+        scale, bias, loss = calibrate(*held_out, counts, n_steps)
+        return cls(scale.numpy(), (bias + scale * offset).numpy()), loss
+
+    def __call__(self, logits: Tensor) -> Tensor:
+        scale, bias = (torch.tensor(a, device=logits.device) for a in (self.scale, self.bias))
+        return logits.double() * scale + bias
+
+
+def calibrate(
+    logits: Tensor, codes: Tensor, weights: Tensor, counts: Tensor, n_steps: int = 20
+) -> tuple[Tensor, Tensor, float]:
+    """Return every attribute's scale and biases, by Newton's method, and their balanced log loss.
+
+    ``logits`` is (rows, attributes, classes), ``codes`` is (rows, attributes) with -1 for no
+    label, and ``counts`` is the classes' sizes in training. The fewer rows of the rare classes
+    were held out, the nearer the result stays to scale 1 and bias 0.
+    """
+    n_classes = logits.shape[2]
+    z = logits.permute(1, 2, 0).double().contiguous()  # (attributes, classes, rows)
+    truth = (codes.T[:, None] == torch.arange(n_classes)[:, None]).double()
+    z = z - z.amax(1, keepdim=True)
+
+    held, mass = truth.sum(2), truth @ weights.double()
+    n_present = (held > 0).sum(1, keepdim=True)
+    share = torch.where(held > 0, 1 / (mass * n_present), 0)
+    weight = (share[:, None] @ truth) * weights  # (attributes, 1, rows); each sums to 1
+    evidence = n_present**2 / torch.where(held > 0, 1 / held, 0).sum(1, keepdim=True).clamp_min(
+        1e-9
+    )
+    evidence = evidence * (n_present > 1)
+    if n_classes > _MOST_CLASSES:
+        loss = -(weight * truth * z.log_softmax(1)).sum((1, 2)).mean()
+        return z.new_ones(len(z), 1), z.new_zeros(len(z), n_classes), float(loss)
+    precision = _prior_precision(counts.double(), held > 0)
+    start = torch.zeros(len(z), n_classes + 1, dtype=z.dtype)
+    start[:, 0] = 1
+    # Classes with nothing held out are left out of the softmax, or they would be driven down.
+    unknown = torch.where((held > 0) | (n_present == 0), 0.0, -1e4)[..., None]
+
+    def evaluate(theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        log_p = torch.addcmul(theta[:, 1:, None] + unknown, theta[:, :1, None], z).log_softmax(1)
+        loss = -(weighted_truth * log_p).sum((1, 2))
+        away = (theta - start)[..., None]
+        return evidence[:, 0] * loss + (away.mT @ precision @ away)[:, 0, 0] / 2, loss, log_p
+
+    weighted_truth = weight * truth
+    true_moments = torch.cat([(weighted_truth * z).sum((1, 2))[:, None], weighted_truth.sum(2)], 1)
+    theta = start.clone()
+    theta[:, 0] = 0.5  # too flat is a safer start for Newton's method than too sharp
+    value, loss, log_p = evaluate(theta)
+    for _ in range(n_steps):
+        moments, hessian = _moments(log_p.exp(), z, weight)
+        gradient = evidence * (moments - true_moments)
+        gradient += (precision @ (theta - start)[..., None])[..., 0]
+        step = torch.linalg.solve(evidence[..., None] * hessian + precision, gradient)
+        if (step * gradient).sum(1).max() < 1e-6:
+            break
+        for _ in range(12):
+            trial = evaluate(theta - step)
+            worse = trial[0] > value + 1e-9
+            if not worse.any():
+                break
+            step = torch.where(worse[:, None], step / 3, step)
+        theta, (value, loss, log_p) = theta - step, trial
+    return theta[:, :1].clamp_min(_SMALLEST_SCALE), theta[:, 1:], float(loss.mean())
+
+
+def _moments(p: Tensor, z: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the weighted mean and covariance of (logit, one-hot class) under the model."""
+    mean_z = (p * z).sum(1, keepdim=True)
+    weighted = p * weight
+    cross = weighted * (z - mean_z)
+    hessian = p.new_empty(len(p), p.shape[1] + 1, p.shape[1] + 1)
+    hessian[:, 0, 0] = (cross * z).sum((1, 2))
+    hessian[:, 0, 1:] = hessian[:, 1:, 0] = cross.sum(2)
+    hessian[:, 1:, 1:] = torch.diag_embed(weighted.sum(2)) - weighted @ p.mT
+    return torch.cat([(mean_z * weight).sum(2), weighted.sum(2)], 1), hessian
+
+
+def _prior_precision(counts: Tensor, present: Tensor) -> Tensor:
+    rarity = torch.where(counts > 0, counts.log(), 0)
+    rarity = rarity - (rarity * present).sum(1, keepdim=True) / present.sum(1, True).clamp_min(1)
+    n = counts.shape[1] + 1
+    covariance = torch.eye(n, dtype=counts.dtype).repeat(len(counts), 1, 1) * _CLASS_DOUBT**2
+    covariance[:, 0, 0] = _SCALE_DOUBT**2
+    covariance[:, 1:, 1:] += _RARITY_DOUBT**2 * rarity[:, :, None] * rarity[:, None]
+    return torch.linalg.inv(covariance)

@@ -1,0 +1,89 @@
+"""Fitted one-vs-one SVMs: each pair's decision for new rows, and the pairs' votes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+
+from skimbal._svm._kernels import Kernel
+
+_VALUES_AT_ONCE = 2**23
+# For up to this many rows, laying the support vectors out for a product costs more than it saves.
+_FEW_ROWS = 4
+
+
+@dataclass
+class FittedPairs:
+    """The support vectors of all pairs, grouped by class, with their coefficients."""
+
+    kernel: Kernel
+    vectors: Any
+    #: The vectors' row numbers in training, and how many each class has.
+    support: NDArray
+    sizes: NDArray
+    #: A row for each pair if ``all_shared``, and otherwise libsvm's layout.
+    coef: NDArray
+    all_shared: bool
+    intercept: NDArray
+    single_precision: bool
+
+    def weights(self) -> NDArray:
+        """Return each pair's weights on the columns, for a linear kernel."""
+        return self._by_pair(lambda span, coef: coef @ self.vectors[span])
+
+    def decisions(self, X: Any, device: torch.device) -> Iterator[NDArray]:
+        """Yield (rows, pairs) for one part of ``X`` after another."""
+        width = 1 if sparse.issparse(self.vectors) else X.shape[1]
+        step = max(256, _VALUES_AT_ONCE // max(len(self.sizes) ** 2, width))
+        sums = self._kernel_sums(X, device)
+        for top in range(0, X.shape[0], step):
+            yield sums(X[top : top + step]) + self.intercept
+
+    def _kernel_sums(self, X: Any, device: torch.device) -> Callable[[Any], NDArray]:
+        kernel, is_sparse = self.kernel, sparse.issparse(self.vectors)
+        if kernel.name == "linear":
+            weights = self.weights()
+            return lambda part: part @ weights.T
+        if kernel.name == "precomputed":
+            return lambda part: self._weigh(part[:, self.support])
+        if X.shape[0] <= _FEW_ROWS and not is_sparse and not sparse.issparse(X):
+            return lambda part: self._weigh(kernel.between(part, self.vectors))
+        dtype = torch.float32 if self.single_precision else torch.float64
+        vectors = kernel.points(self.vectors, dtype, device)
+
+        def sums(part: Any) -> NDArray:
+            part = part.toarray() if sparse.issparse(part) and not is_sparse else part
+            points = kernel.points(sparse.csr_array(part) if is_sparse else part, dtype, device)
+            return self._by_pair(lambda span, coef: points.expand(vectors[span], coef)).T
+
+        return sums
+
+    def _weigh(self, values: NDArray) -> NDArray:
+        return self._by_pair(lambda span, coef: coef @ values[:, span].T).T
+
+    def _by_pair(self, weighted_sum: Callable[[slice, NDArray], NDArray]) -> NDArray:
+        """Return (pairs, ...) from a function of some support vectors and their coefficients."""
+        if self.all_shared:
+            return weighted_sum(slice(None), self.coef)
+        ends = np.r_[0, np.cumsum(self.sizes)]
+        spans = [slice(*ends[i : i + 2]) for i in range(len(self.sizes))]
+        sums = np.stack([weighted_sum(span, self.coef[:, span]) for span in spans])
+        i, j = np.triu_indices(len(self.sizes), 1)
+        return sums[i, j - 1] + sums[j, i]
+
+
+def votes(values: NDArray, n_classes: int) -> NDArray:
+    """Turn pairs' decisions into SVC's class scores: wins, with confidence to break ties."""
+    wins, confidence = np.zeros((2, n_classes, len(values)))
+    # A class's pairs with all later classes are adjacent.
+    ends = np.cumsum(np.arange(n_classes - 1, 1, -1))
+    for i, own in enumerate(np.split(np.ascontiguousarray(values.T), ends)):
+        wins[i] += (own >= 0).sum(axis=0)
+        wins[i + 1 :] += own < 0
+        confidence[i] += own.sum(axis=0)
+        confidence[i + 1 :] -= own
+    return (wins + confidence / (3 * (np.abs(confidence) + 1))).T

@@ -1,0 +1,63 @@
+"""What a method gives to the engine: a network, and an objective."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from skimbal._inputs import curriculum_weights, draw_rows
+from skimbal._training._batches import Rows
+
+
+class Network(nn.Module):
+    """A backbone with a head. This is skorch's module.
+
+    It returns logits of shape (batch, members, attributes, classes), and an embedding whose first
+    axis is the batch. ``settings`` are the arguments that build it again around a backbone.
+    """
+
+    def __init__(self, backbone: nn.Module, n_classes: int, **settings: Any) -> None:
+        super().__init__()
+        self.backbone: Any = backbone
+        self.n_classes, self.settings = n_classes, settings
+
+    def forward(self, x: Tensor, encoded: bool = False) -> tuple[Tensor, Tensor]:
+        return self.classify(x if encoded else self.backbone(x))
+
+    def classify(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the outputs for the backbone's features."""
+        raise NotImplementedError
+
+
+class Objective(nn.Module):
+    """A method's loss, and its choice of rows for each epoch. This is skorch's criterion."""
+
+    #: What ``forward`` returns, as named in the history; the first is minimised.
+    loss_names: tuple[str, ...] = ("train_loss",)
+    #: Rows are drawn so that class sizes are raised to this power.
+    exponent = 1.0
+
+    def begin_epoch(
+        self, network: Any, rows: Rows, progress: float, epoch: int
+    ) -> dict[str, float]:
+        """Move every schedule to ``progress``, and return values for the history."""
+        return {}
+
+    def draw(self, rows: Rows, n_draws: int, rng: np.random.Generator) -> NDArray:
+        """Return the epoch's order, as positions in ``rows``."""
+        weights = curriculum_weights(rows.codes, rows.weights, self.exponent)
+        return rng.permutation(draw_rows(weights, n_draws, rng))
+
+    def forward(
+        self, network: Any, logits: Tensor, embedding: Tensor, target: Tensor
+    ) -> tuple[Tensor, ...]:
+        """Return the losses. ``target`` has a column for each member and attribute."""
+        return (F.cross_entropy(logits.flatten(0, 2), target.flatten(), ignore_index=-1),)
+
+    def validate(self, network: Any, logits: Tensor, rows: Rows) -> float:
+        """Return the balanced loss of held-out logits of shape (rows, attributes, classes)."""
+        losses = F.cross_entropy(logits[:, 0], torch.from_numpy(rows.codes[:, 0]), reduction="none")
+        return float(np.average(losses, weights=curriculum_weights(rows.codes, rows.weights, 0)))

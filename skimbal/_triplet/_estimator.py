@@ -1,0 +1,152 @@
+"""TripletFeatureExtractor."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils._param_validation import StrOptions
+from torch import Tensor
+
+from skimbal import _params
+from skimbal._base._classifier import ClassifierNetwork, calibrate
+from skimbal._base._data import TrainingData
+from skimbal._base._estimator import State
+from skimbal._base._supervised import SupervisedEstimator
+from skimbal._device import seeded
+from skimbal._params import AUTO, or_auto
+from skimbal._training import collect
+from skimbal._triplet._objective import TripletObjective
+
+# Members share the output's columns, and each needs at least this many.
+_NARROWEST_MEMBER = 4
+# A factor on the logits behind the pull. It empties the space between classes, so that a later
+# step has no reason to draw its border anywhere else.
+_SHARPNESS = 8.0
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class TripletFeatureExtractor(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, SupervisedEstimator
+):
+    """Unit-length features in which rare classes lie apart from common ones.
+
+    A softmax is trained beside the triplets, which keeps them from collapsing. Each output is
+    then moved towards the classes' centres by probabilities that were calibrated on held-out
+    rows. So a later step, although it is fitted on rows that the network has seen, finds the
+    border between classes where it belongs for new rows.
+
+    Parameters
+    ----------
+    n_components : int, default=64
+        The width of the output.
+    margin : float, default=0.2
+        How much further from an anchor a negative should be than a positive.
+    mining : {"random", "semi-hard", "hard"}, default="semi-hard"
+        How each anchor's triplet is chosen; see :func:`skimbal.losses.mine_triplets`.
+    pretrain_epochs : int, default="auto"
+        The first epochs of ``max_epochs``, which train the softmax alone. "auto" is 0, or half
+        of them if ``softmax_weight`` is 0.
+    softmax_weight : float, default=1.0
+        The weight of the softmax loss beside the triplets. 0 is the paper's method.
+    class_pull : float, default=0.95
+        The share of the output that comes from the classes' centres. 0 gives the bare embedding,
+        and holds out no rows.
+    n_members : int, default="auto"
+        Networks that share the output's columns. "auto" is 8 for a small table, 4 for a large
+        one, and 1 for images or a module.
+    {shared}
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The classes.
+    centres_ : ndarray of shape (n_classes, n_components)
+        The direction of each class's mean embedding.
+    {fitted}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> TripletFeatureExtractor(n_components=8, random_state=0).fit_transform(X, y).shape
+    (178, 8)
+    """
+
+    n_components: int = 64
+    margin: float = 0.2
+    mining: str = "semi-hard"
+    pretrain_epochs: int | str = "auto"
+    softmax_weight: float = 1.0
+    class_pull: float = 0.95
+
+    _stored = (*SupervisedEstimator._stored, "centres_")
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **SupervisedEstimator._parameter_constraints,
+        "n_components": [_params.POSITIVE_COUNT],
+        "margin": [_params.NON_NEGATIVE],
+        "mining": [StrOptions({"random", "semi-hard", "hard"})],
+        "pretrain_epochs": [AUTO, _params.COUNT],
+        "softmax_weight": [_params.NON_NEGATIVE],
+        "class_pull": [_params.FRACTION],
+    }
+
+    def _fit(self, data: TrainingData) -> None:
+        self.classes_, sizes = data.labels.classes[0], data.labels.sizes
+        if self._previous() is None:
+            self._n_features_out = self.n_components
+        self._pull = self.class_pull if self.softmax_weight else 0.0
+
+        with seeded(self.config_.seed):
+            backbone, defaults = self._choose(data, max(1, self.n_components // _NARROWEST_MEMBER))
+            width = -(-self.n_components // defaults.n_members)
+            network = ClassifierNetwork(backbone, sizes, defaults.n_members, width, False)
+        half = or_auto(self.max_epochs, defaults.max_epochs) // 2
+        n_softmax = or_auto(self.pretrain_epochs, 0 if self.softmax_weight else half)
+        config = self._configure(defaults, pretrain_epochs=n_softmax, embedding_size=width)
+        train, valid = self._split(data, wanted=self._pull > 0)
+        triplets = self.softmax_weight, self.margin, self.mining
+        objective = TripletObjective(train, sizes[0], n_softmax, *triplets)
+        net = self.net_ = self._new_net(data, network, objective)
+        net.fit_loop(train, valid=self._monitored(data, valid), checkpoint=self._checkpoint)
+        self._calibration = calibrate(net, valid if self._pull else None)
+
+        sample, device = data.rows.subsample_per_class(100), torch.device(config.device)
+        unit = collect(self._inference(self._embed).from_features, sample, device, config.precision)
+        sums = unit.new_zeros(sizes[0], unit.shape[1])
+        self.centres_ = _unit(sums.index_add_(0, torch.from_numpy(sample.y), unit)).numpy()
+
+    def _embed(self, logits: Tensor, embedding: Tensor) -> Tensor:
+        """Put the members' unit embeddings side by side."""
+        return _unit(F.normalize(embedding.double(), dim=-1).flatten(1)[:, : self._n_features_out])
+
+    def _finish(self, logits: Tensor, embedding: Tensor) -> Tensor:
+        unit = self._embed(logits, embedding)
+        if not self._pull:
+            return unit
+        shares = (_SHARPNESS * self._calibration(logits.mean(1))[:, 0]).softmax(1)
+        return _unit(unit.lerp(shares @ torch.tensor(self.centres_).to(unit), self._pull))
+
+    def _get_state(self) -> State:
+        return super()._get_state() | {"pull": self._pull, "width": self._n_features_out}
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        self._pull, self._n_features_out = state["pull"], state["width"]
+
+    def transform(self, X: Any) -> NDArray:
+        """Return the features.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_components)
+            Each row has length 1.
+        """
+        return self._as_features(self._forward(X))
+
+
+def _unit(rows: Tensor) -> Tensor:
+    """Scale rows to length 1; a row of zeros points along the diagonal."""
+    return F.normalize(torch.where(rows.any(1, keepdim=True), rows, 1.0), dim=1, eps=1e-30)

@@ -1,0 +1,122 @@
+"""Solving an attribute network's head in closed form, and choosing its hidden layer."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from skimbal._inputs import curriculum_weights, draw_rows, robust_statistics
+from skimbal._params import or_auto
+from skimbal._training import Rows
+from skimbal._zero_shot._closed_form import (
+    Discriminant,
+    centre_mixtures,
+    class_folds,
+    discriminant,
+    nearest_centre_accuracy,
+    ridge_map,
+)
+from skimbal._zero_shot._network import AttributeNetwork, FeatureMap
+
+HIDDEN = ("linear", "magnitude", "rbf")
+# The ridge penalty, for descriptions of unit length.
+_RIDGE = 0.4
+_MOST_CENTRES, _ROWS_PER_CENTRE = 1024, 8
+# With fewer seen classes, holding some out says nothing about the hidden layer.
+_FEWEST_TO_CHOOSE = 6
+# Trials that each hold out a fifth of the classes; with many classes, fewer say as much.
+_MOST_TRIALS, _HELD_OUT_IN_ALL = 60, 1200
+_MOST_CHOOSING = 40_000
+
+#: From a mask of seen classes to every class's scaled description.
+Describe = Callable[[NDArray], Tensor]
+
+
+def solve_head(
+    backbone: nn.Module, features: Rows, descriptions: Tensor, hidden: str, per_column: bool
+) -> AttributeNetwork:
+    """Return a network whose head is solved for these features of its backbone."""
+    layer = _fit_feature_map(hidden, per_column, features)
+    mean, projection, centres = _discriminant(layer, features)
+    n_classes, n_attributes = descriptions.shape
+    solved = AttributeNetwork(
+        backbone, n_attributes, n_classes, layer.settings, projection.shape[1]
+    )
+    weight = ridge_map(centres, descriptions[: len(centres)], _RIDGE)
+    state = {"mean": mean, "projection": projection, "weight": weight, "descriptions": descriptions}
+    solved.load_state_dict(state, strict=False)
+    solved.feature_map = layer
+    return solved
+
+
+def choose_feature_map(
+    features: Rows, describe: Describe | None, hidden: str, rng: np.random.Generator
+) -> tuple[str, bool]:
+    """Return the hidden layer and scaling under which held-out classes are told apart best."""
+    n_classes = features.codes.max() + 1
+    if describe is None or n_classes < _FEWEST_TO_CHOOSE:
+        return or_auto(hidden, "rbf" if describe is None else "linear"), True
+    choices = product(HIDDEN if hidden == "auto" else [hidden], (False, True))
+    n_trials = int(np.clip(_HELD_OUT_IN_ALL * 5 / n_classes, 5, _MOST_TRIALS))
+    folds = class_folds(n_classes, n_trials, rng, least=2)
+    held = np.stack([np.flatnonzero(fold) for fold in folds])
+    mixtures = torch.stack([centre_mixtures(describe(~f)[:n_classes], f, _RIDGE) for f in folds])
+    rows = features.subsample_per_class(max(_MOST_CHOOSING // n_classes, 200))
+    return max(
+        choices,
+        key=lambda choice: _unseen_accuracy(_fit_feature_map(*choice, rows), rows, held, mixtures),
+    )
+
+
+def _unseen_accuracy(layer: FeatureMap, rows: Rows, held: NDArray, mixtures: Tensor) -> float:
+    # Some rows are fitted and others judged, or wide layers would seem better than they are.
+    judged = np.zeros(len(rows), dtype=bool)
+    judged[replace(rows, index=np.arange(len(rows))).subsample_per_class(100).index[::2]] = True
+    judged &= np.isin(rows.codes[:, 0], rows.codes[~judged, 0])
+    mean, projection, centres = _discriminant(layer, rows[~judged])
+    rows = rows[judged]
+    if not len(rows):
+        return 0.0
+    chunks = map(layer, rows.source.chunks(rows.index))
+    points = (torch.cat(list(chunks)).cpu() - mean) @ projection
+    return nearest_centre_accuracy(points, rows.codes[:, 0], held, mixtures @ centres)
+
+
+def _discriminant(layer: FeatureMap, rows: Rows) -> Discriminant:
+    metric = None
+    if layer.hidden == "rbf":  # shrink in the kernel's own space, as a kernel machine does
+        metric = layer.nearness(layer.centres.double()).cpu() + 1e-4 * torch.eye(layer.n_out)
+    codes, weights = torch.from_numpy(rows.codes[:, 0]), torch.from_numpy(rows.weights)
+    return discriminant(map(layer, rows.source.chunks(rows.index)), codes, weights, metric)
+
+
+def _fit_feature_map(hidden: str, per_column: bool, rows: Rows) -> FeatureMap:
+    width = rows.source.shape[0]
+    size = min(len(rows), _MOST_CENTRES * _ROWS_PER_CENTRE, max(256, 2**23 // width))
+    weights = curriculum_weights(rows.codes, rows.weights, 0)
+    rng = np.random.default_rng(0)
+    sample = rows.source.take(rows.index[np.unique(draw_rows(weights, size, rng))])
+    values = sample.numpy(force=True)
+    median, spread, _ = robust_statistics(
+        values[:: 1 + len(values) // 2048], np.ptp(values / 2, axis=0)
+    )
+    if not per_column:
+        spread[:] = np.sqrt(values.var(axis=0, dtype=np.float64).mean()) or 1
+    n_centres = min(_MOST_CENTRES, max(len(sample) // 4, 1)) if hidden == "rbf" else 0
+    layer = FeatureMap(width, hidden, per_column, n_centres).float()
+    layer.median, layer.spread = torch.from_numpy(median), torch.from_numpy(spread)
+    layer.to(sample.device)
+    if n_centres:
+        layer.centres = _centres(layer.scale(sample), n_centres, rng)
+    return layer
+
+
+def _centres(sample: Tensor, n_centres: int, rng: np.random.Generator) -> Tensor:
+    """Return means of neighbouring rows. Each has several, so that no row is stored as it is."""
+    seeds = sample[rng.permutation(len(sample))[:n_centres]]
+    neighbours = torch.cdist(seeds, sample).topk(min(3, len(sample)), largest=False).indices
+    return sample[neighbours].mean(1)

@@ -1,0 +1,112 @@
+"""The network of ABNZeroShotClassifier: features, attribute scores, class logits."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from skimbal._device import autocast
+from skimbal._inputs import soft_clip
+from skimbal._training import Network, Objective
+from skimbal.losses import attribute_balance_penalty
+
+
+class FeatureMap(nn.Module):
+    """A fixed hidden layer: scaled features, their magnitudes, or their nearness to centres."""
+
+    median: Tensor
+    spread: Tensor
+    centres: Tensor
+
+    def __init__(self, n_in: int, hidden: str, per_column: bool, n_centres: int = 0) -> None:
+        super().__init__()
+        self.hidden, self.per_column, self.n_out = hidden, per_column, n_centres or n_in
+        self.settings = {"hidden": hidden, "per_column": per_column, "n_centres": n_centres}
+        self.register_buffer("median", torch.zeros(n_in))
+        self.register_buffer("spread", torch.ones(n_in))
+        self.register_buffer("centres", torch.zeros(n_centres, n_in))
+
+    def scale(self, x: Tensor) -> Tensor:
+        x = (x - self.median) / self.spread
+        return soft_clip(x) if self.per_column else x
+
+    def nearness(self, x: Tensor) -> Tensor:
+        centres = self.centres.to(x.dtype)
+        norms = x.square().sum(1, keepdim=True) + centres.square().sum(1)
+        return torch.addmm(norms, x, centres.T, alpha=-2).mul(-0.5 / x.shape[1]).exp()
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.scale(x)
+        if self.hidden == "rbf":
+            return self.nearness(x)
+        # Which features are unusual says more about the class than how unusual they all are.
+        return F.normalize(x.abs(), dim=1) if self.hidden == "magnitude" else x
+
+
+class AttributeNetwork(Network):
+    """From a batch to logits of shape (batch, 1, 1, classes), and attribute scores.
+
+    With closed-form layers, ``weight @ a`` is the centre of the class described by ``a``, and
+    its logit is minus half the squared distance to it, up to a constant.
+    """
+
+    descriptions: Tensor
+    mean: Tensor
+    projection: Tensor
+
+    def __init__(
+        self,
+        backbone: nn.Module,
+        n_attributes: int,
+        n_classes: int,
+        feature_map: dict[str, Any] | None = None,
+        rank: int = 0,
+    ) -> None:
+        """``feature_map`` and ``rank`` shape the closed-form layers, if there are any."""
+        super().__init__(backbone, n_classes, n_attributes=n_attributes, rank=rank)
+        self.settings.update(n_classes=n_classes, feature_map=feature_map)
+        width, self.feature_map = self.backbone.n_out, None
+        if feature_map is not None:
+            self.feature_map = FeatureMap(width, **feature_map)
+            self.register_buffer("mean", torch.zeros(self.feature_map.n_out))
+            self.register_buffer("projection", torch.zeros(self.feature_map.n_out, rank))
+            width = rank
+        self.weight = nn.Parameter(torch.randn(width, n_attributes) * 0.1 / width**0.5)
+        self.register_buffer("descriptions", torch.zeros(n_classes, n_attributes))
+        self.float()
+
+    def classify(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        dtype = torch.promote_types(features.dtype, torch.float32)
+        with autocast(features.device, "float32"):
+            features = features.to(dtype)
+            weight, descriptions = self.weight.to(dtype), self.descriptions.to(dtype)
+            if self.feature_map is not None:
+                features = (self.feature_map(features) - self.mean) @ self.projection.to(dtype)
+            scores = features @ weight
+            logits = scores @ descriptions.T - (self.offsets(descriptions) * descriptions).sum(1)
+        return logits[:, None, None], scores
+
+    def offsets(self, descriptions: Tensor) -> Tensor:
+        """Return what each class takes off each attribute score, (classes, attributes)."""
+        if self.feature_map is None:
+            return torch.zeros_like(descriptions)
+        weight = self.weight.to(descriptions)
+        return descriptions @ weight.T @ weight / 2
+
+
+class AttributeObjective(Objective):
+    """Cross-entropy plus the attribute-balance penalty. Seen classes come first in the softmax."""
+
+    loss_names = ("train_loss", "classification_loss", "balance_penalty")
+
+    def __init__(self, n_seen: int, balance: float, class_balanced: bool) -> None:
+        super().__init__()
+        self.n_seen, self.balance, self.exponent = n_seen, balance, float(not class_balanced)
+
+    def forward(
+        self, network: AttributeNetwork, logits: Tensor, embedding: Tensor, target: Tensor
+    ) -> tuple[Tensor, ...]:
+        classification = F.cross_entropy(logits[:, 0, 0], target[:, 0])
+        penalty = attribute_balance_penalty(network.weight, network.descriptions[: self.n_seen])
+        return classification + self.balance * penalty, classification, penalty

@@ -1,0 +1,148 @@
+"""Choosing a backbone for the data, and building it, now or when a saved model is opened."""
+
+import copy
+import math
+import os
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from skimbal._params import Configured, unpack
+from skimbal.backbones._cnn import FROM_SCRATCH
+from skimbal.backbones._mlp import PackedMLP
+from skimbal.backbones._named import NamedBackbone, load_weights
+
+#: What "auto" means for photographs: colour images whose shorter side is at least 48 pixels.
+PHOTO_BACKBONE = "resnet18.a1_in1k"
+_PHOTO_SIDE = 48
+# Pretrained filters expect larger features than small images have, so those are enlarged.
+_PRETRAINED_SIDE = 96
+# Wider tables get no periodic features, which would multiply the first layer's work.
+_MOST_PERIODIC = 128
+
+
+def build_backbone(
+    name: str,
+    shape: tuple[int, ...],
+    n_members: int,
+    options: dict[str, Any],
+    module: nn.Module | type | Configured | None = None,
+    pretrained: bool | str = False,
+) -> nn.Module:
+    """Return a network from a batch to ``n_out`` features, which ``settings`` builds again.
+
+    Its output is (members, batch, features), or (batch, features) for a single member.
+    """
+    if name == "mlp":
+        backbone: Any = PackedMLP(math.prod(shape), n_members, **options)
+    else:
+        backbone = Members(
+            _build_one(name, shape, options, module, pretrained) for _ in range(n_members)
+        )
+    backbone.n_out = _probe(backbone, shape)
+    backbone.settings = {"name": name, "shape": shape, "n_members": n_members}
+    backbone.settings.update(options=options, module=module)
+    return backbone
+
+
+def _build_one(
+    name: str, shape: tuple[int, ...], options: dict[str, Any], module: Any, pretrained: bool | str
+) -> nn.Module:
+    if name == "linear":
+        return nn.Flatten()
+    if name in FROM_SCRATCH and len(shape) != 3:
+        raise ValueError(
+            f"backbone={name!r} needs images, but X is a table. If its rows are flat images, give "
+            "their input_shape."
+        )
+    if name in FROM_SCRATCH:
+        network = FROM_SCRATCH[name](shape, **options)
+    elif module is None:
+        return NamedBackbone(name, shape, pretrained, **options)
+    else:  # as in skorch, options build a new module from its class
+        module, options = unpack(module)
+        factory = module if isinstance(module, type) else type(module)
+        network = factory(**options) if options or module is factory else copy.deepcopy(module)
+    if isinstance(pretrained, str):
+        load_weights(network, pretrained)
+    return network
+
+
+class Members(nn.ModuleList):
+    """Separate networks that read the same batch, with their features stacked."""
+
+    channels_last = True
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x if self.channels_last else x.contiguous()
+        features = [member(x).flatten(1) for member in self]
+        return features[0] if len(features) == 1 else torch.stack(features)
+
+
+def is_users_module(backbone: Any) -> bool:
+    """Say whether the ``backbone`` parameter is a module or a module's class."""
+    return not isinstance(unpack(backbone)[0], str)
+
+
+def choose_backbone(
+    backbone: Any, pretrained: bool | str | os.PathLike | None, reader: Any
+) -> tuple[str, dict[str, Any], bool | str]:
+    """Return the name, options and weights that two parameters stand for, given a reader."""
+    name, options = unpack(backbone)
+    shape = reader.shape
+    continuous = reader.continuous.tolist() if len(shape) == 1 else []
+    automatic = isinstance(pretrained, str) and pretrained == "auto"
+    pretrained = (
+        os.fspath(pretrained) if isinstance(pretrained, os.PathLike) else pretrained or False
+    )
+    if is_users_module(backbone):
+        name, options = "module", {}
+    elif name == "auto" and len(shape) == 1:
+        name = "mlp"
+    elif name == "auto":
+        photograph = shape[0] == 3 and min(shape[1:]) >= _PHOTO_SIDE
+        name = PHOTO_BACKBONE if (photograph if automatic else pretrained) else "cnn"
+        if name == PHOTO_BACKBONE:
+            options = {**_photo_options(shape), **options}
+
+    has_weights = name not in ("module", "mlp", "linear", *FROM_SCRATCH)
+    pretrained = has_weights if automatic else pretrained
+    if (pretrained is True and not has_weights) or (pretrained and name in ("mlp", "linear")):
+        raise ValueError(f"There are no pretrained weights for the backbone {name!r}.")
+    if pretrained and has_weights and len(shape) == 3:
+        options.setdefault("size", max(min(shape[1:]), _PRETRAINED_SIDE))
+        options.setdefault("normalise", not reader.standardised)
+    if name == "mlp" and len(continuous) <= _MOST_PERIODIC:
+        options.setdefault("continuous", continuous)
+    return name, options, pretrained
+
+
+def _photo_options(shape: tuple[int, ...]) -> dict[str, int]:
+    """Leave the early, general filters alone; and for small images, drop the last stage.
+
+    It would see only 3 x 3 cells, and costs a third of the time. Keeping where features are, on a
+    coarse grid, does better.
+    """
+    small = min(shape[1:]) <= _PRETRAINED_SIDE
+    return {"frozen_levels": 2, **({"n_levels": 4, "grid": 3} if small else {})}
+
+
+@torch.no_grad()
+def _probe(backbone: Any, shape: tuple[int, ...]) -> int:
+    """Run two blank rows through the backbone, settle its memory layout, and count features."""
+    blank = torch.zeros(2, *shape, dtype=torch.float32)
+    backbone.to("cpu", torch.float32).eval()
+    if len(shape) == 3:
+        try:
+            backbone.to(memory_format=torch.channels_last)
+            return backbone(blank.to(memory_format=torch.channels_last)).shape[-1]
+        except (RuntimeError, AttributeError):  # a module that calls ``view`` needs NCHW
+            backbone.to(memory_format=torch.contiguous_format).channels_last = False
+    try:
+        return backbone(blank).shape[-1]
+    except (RuntimeError, AttributeError, IndexError) as error:
+        raise ValueError(
+            f"The backbone cannot turn a batch of shape (n, {', '.join(map(str, shape))}) into a "
+            f"tensor of features: {error}"
+        ) from error

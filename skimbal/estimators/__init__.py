@@ -1,1 +1,0 @@
-"""The four estimators, and the parts that they share."""

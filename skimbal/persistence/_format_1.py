@@ -1,0 +1,106 @@
+"""The migration of format 1, which stored every private attribute under its own name."""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Bunch
+
+from skimbal._base._estimator import Estimator
+from skimbal._params import Configured
+from skimbal.persistence._decode import Decoder, allowed, restore
+from skimbal.persistence._registry import INSTANCES
+
+# Classes of that release whose attributes are now read as plain dictionaries.
+_RECORDS = (
+    *("AttributePlan", "Blueprint", "ClassifierPlan", "Descriptions", "ImageReader"),
+    *("Kernel", "Labels", "TableReader", "ViewPlan"),
+)
+
+
+class Format1Decoder(Decoder):
+    """Reads the kinds that only format 1 has, and gives each estimator today's state."""
+
+    n_modules = 0
+
+    def decode(self, node: Any) -> Any:
+        if isinstance(node, list) and node[0] == "bunch":
+            return Bunch(**self.decode(["dict", *node[1:]]))
+        return super().decode(node)
+
+    _read_slice, _read_dtype, _read_net = slice, np.dtype, dict
+
+    def _read_pandas(self, values: Any, axes: list[Any]) -> Any:
+        import pandas as pd
+
+        return (pd.Series if len(axes) == 1 else pd.DataFrame)(values, *axes)
+
+    def _read_module(self, name: str, options: Any) -> Any:
+        given, self.n_modules = super()._read_module(name, self.n_modules), self.n_modules + 1
+        return Configured(given, **options) if options else given
+
+    def _read_peer(self, name: str, state: dict[str, Any]) -> Any:
+        module, _, short = name.rpartition(".")
+        known = (
+            module.startswith(("sklearn.", "imblearn.", "skimbal.samplers")) and "._" not in name
+        )
+        cls = getattr(import_module(module), short, None) if known else None
+        is_estimator = isinstance(cls, type) and issubclass(cls, BaseEstimator)
+        return restore(allowed(name, cls if is_estimator else None), state)
+
+    def _read_object(self, name: str, state: dict[str, Any]) -> Any:
+        if name in _RECORDS:
+            return state
+        if issubclass(allowed(name, INSTANCES.get(name)), Estimator):
+            state = _migrate(name, state)
+        return super()._read_object(name, state)
+
+
+def _migrate(name: str, old: dict[str, Any]) -> dict[str, Any]:
+    params = {key: value for key, value in old.items() if key[0] != "_" != key[-1]}
+    extras = {key: value for key, value in old.items() if key == "_sklearn_output_config"}
+    if "n_features_in_" not in old:  # the unfitted original that a wrapper keeps
+        return {"params": params, "fitted": None, "extras": extras}
+    fitted = {key: value for key, value in old.items() if key[-1] == "_"}
+    if name == "CostSensitiveSVC":
+        fitted.update(kernel=old["_kernel"], single_precision=old["_single_precision"])
+        fitted["reader"] = old["_images"] and _reader(old["_images"])
+    else:
+        fitted |= _neural(old)
+    if name == "ABNZeroShotClassifier":
+        fitted.update(table=old["_table"], centred=old["_centred"], scale=old["_scale"])
+    elif name != "CostSensitiveSVC":
+        fitted["calibration"] = {"scale": old["_scale"], "bias": old["_bias"]}
+        fitted.update(pull=old.get("_pull"), width=old["_n_features_out"])
+    return {"params": params, "fitted": fitted, "extras": extras}
+
+
+def _neural(old: dict[str, Any]) -> dict[str, Any]:
+    net, network = old["net_"], dict(old["net_"]["plan"])
+    backbone, weights = network.pop("backbone"), net["weights"]
+    backbone["module"] = old["backbone"] if backbone["name"] == "module" else None
+    if "view" in network:
+        network["feature_map"] = network.pop("view")
+        weights = {
+            "feature_map" + k[4:] if k.startswith("view.") else k: v for k, v in weights.items()
+        }
+    else:
+        network["n_members"] = backbone["n_members"]
+    return {
+        "config": {
+            "seed": old["_seed"],
+            "backbone": backbone["name"],
+            "n_members": backbone["n_members"],
+        },
+        "labels": old["_labels"],
+        "reader": _reader(net["reader"]),
+        "backbone": backbone,
+        "network": network,
+        "weights": weights,
+        "history": net["history"],
+    }
+
+
+def _reader(old: dict[str, Any]) -> dict[str, Any]:
+    return {"kind": "table" if "categories" in old else "images", **old}

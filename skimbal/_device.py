@@ -3,19 +3,29 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 
 import torch
 
 CPU = torch.device("cpu")
 _GENERATORS = threading.RLock()
+_FIRST_PROCESS = os.getpid()
+
+
+@cache
+def _cuda_works() -> bool:
+    """Say whether there is a card that this build of Torch has kernels for."""
+    try:
+        return torch.cuda.is_available() and bool(torch.ones(1, device="cuda").add_(1))
+    except RuntimeError:
+        return False
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
     """Return the device to fit on: for "auto", CUDA when there is one."""
     if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = "cuda" if _cuda_works() else "cpu"
     if str(device).partition(":")[0] not in ("cpu", "cuda"):
         raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N"; got {device!r}.')
     found = torch.device(device)
@@ -29,8 +39,16 @@ def resolve_device(device: str | torch.device) -> torch.device:
 
 
 def prediction_device(device: str | torch.device) -> torch.device:
-    """Return the device to predict on; a model from a CUDA host also runs on one without."""
-    return resolve_device(device) if torch.cuda.is_available() else CPU
+    """Return the device to predict on; a model also runs on a host that lacks its card."""
+    kind, _, number = str(device).partition(":")
+    absent = kind == "cuda" and (not _cuda_works() or int(number or 0) >= torch.cuda.device_count())
+    return resolve_device("auto" if absent else device)
+
+
+def multiplies_in_full(device: torch.device) -> bool:
+    """Say whether float32 products keep all their bits, which the user may have given up."""
+    square = torch.full((64, 64), 1 + 2**-16, dtype=torch.float32, device=device)
+    return bool((square @ torch.eye(64, dtype=torch.float32, device=device))[0, 0] > 1)
 
 
 @cache
@@ -66,12 +84,20 @@ def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
 @contextmanager
 def thread_limit(n_threads: int | None) -> Iterator[None]:
     """Run a block on ``n_threads`` threads, if given, and restore Torch's setting afterwards."""
+    if n_threads is None:
+        yield
+        return
     before = torch.get_num_threads()
-    torch.set_num_threads(n_threads or before)
+    torch.set_num_threads(n_threads)
     try:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def safe_threads() -> AbstractContextManager[None]:
+    """Use one thread in a forked process, which would wait forever for its parent's."""
+    return thread_limit(None if os.getpid() == _FIRST_PROCESS else 1)
 
 
 @contextmanager

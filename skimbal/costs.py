@@ -32,6 +32,7 @@ def align_costs(cost: Any, classes: ArrayLike, n_rows: int | None = None) -> NDA
     if hasattr(cost, "loc"):
         missing = [c for c in labels if c not in cost.index or c not in cost.columns]
         if missing:
+            check_not_renumbered("cost_matrix", labels, cost.index)
             raise ValueError(f"cost_matrix needs a row and a column for each of {missing}.")
         cost = cost.reindex(index=labels, columns=labels)
     try:
@@ -90,7 +91,7 @@ def cheapest_decision(proba: ArrayLike, cost: Any, classes: ArrayLike | None = N
     Parameters
     ----------
     proba : array-like of shape (n_rows, n_classes)
-        Probabilities under the real class frequencies (``prior="empirical"``).
+        Probabilities under the real class frequencies.
     cost : array-like of shape (n_classes, n_classes) or (n_rows, n_classes, n_classes)
         One matrix, or one for each row.
     classes : array-like of shape (n_classes,), default=None

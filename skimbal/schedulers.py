@@ -123,18 +123,20 @@ class OneCycle(BaseEstimator):
 
 
 @dataclass(repr=False, eq=False)
-class Constant(BaseEstimator):
+class Constant(Scheduler):
     """The same value throughout.
 
     Parameters
     ----------
     value : float, default=1.0
-        What every call returns.
+        The value.
+    p, eps : float, default=None
+        See :class:`Scheduler`. None always means no cut-off, and 0.
     """
 
     value: float = 1.0
 
-    def __call__(self, progress: float) -> float:
+    def shape(self, progress: float) -> float:
         return float(self.value)
 
 
@@ -148,7 +150,7 @@ _NAMES = {
 }
 
 
-def get_scheduler(scheduler: Any, **defaults: float) -> Callable[[float], float]:
+def get_scheduler(scheduler: Any, **defaults: float) -> Any:
     """Turn a name, a number or a callable into a scheduler.
 
     Parameters
@@ -168,7 +170,7 @@ def get_scheduler(scheduler: Any, **defaults: float) -> Callable[[float], float]
         scheduler = lookup("A scheduler's name", scheduler, _NAMES)()
     if isinstance(scheduler, Real):
         return Constant(float(scheduler))
-    if isinstance(scheduler, Scheduler):
+    if isinstance(scheduler, Scheduler) and not isinstance(scheduler, Constant):
         unset = {key: value for key, value in defaults.items() if getattr(scheduler, key) is None}
         return clone(scheduler).set_params(**unset)
     return scheduler

@@ -142,3 +142,29 @@ def test_a_damaged_checkpoint_is_named(tmp_path):
     next(tmp_path.glob("*.pt")).write_bytes(b"junk")
     with pytest.raises(ValueError, match=r"\.pt' is damaged"):
         model.fit(*blobs())
+
+
+def test_zeroed_weights_in_a_checkpoint_are_noticed(tmp_path):
+    model = quick(checkpoint_dir=tmp_path).fit(*blobs())
+    (path,) = tmp_path.glob("*.pt")
+    data = path.read_bytes()
+    path.write_bytes(data[:100_000] + bytes(40_000) + data[140_000:])
+    with pytest.raises(ValueError, match="is damaged"):
+        model.fit(*blobs())
+
+
+def test_an_edited_forward_gets_no_stale_weights(tmp_path, monkeypatch):
+    class Own(torch.nn.Linear):
+        pass
+
+    (X, y), module = blobs(), Own(5, 4)
+    quick(backbone=module, checkpoint_dir=tmp_path).fit(X, y)
+    monkeypatch.setattr(Own, "forward", lambda self, x: torch.nn.Linear.forward(self, -x))
+    again = quick(backbone=module, checkpoint_dir=tmp_path).fit(X, y)
+    assert_array_equal(output(again, X), output(quick(backbone=module).fit(X, y), X))
+
+
+def test_a_fit_resumes_under_another_device_setting(tmp_path):
+    for device in ("cpu", "auto", torch.device("cpu")):
+        quick(checkpoint_dir=tmp_path, device=device).fit(*blobs())
+    assert len(list(tmp_path.glob("*.pt"))) == 1

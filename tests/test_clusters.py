@@ -35,7 +35,7 @@ def test_a_search_on_a_local_dask_cluster():
 
 
 SCRIPT = """
-import os, pickle, sys, torch
+import os, pickle, sys, torch, skimbal
 from pathlib import Path
 from samples import blobs, output
 folder, rank, saves = Path(sys.argv[1]), os.environ["RANK"], []
@@ -43,6 +43,9 @@ save = torch.save
 torch.save = lambda *args: saves.append(save(*args))
 X, y = blobs((101, 20, 10))
 results = [output(model.fit(X, y), X) for model in pickle.loads((folder / "models").read_bytes())]
+if rank == "0":  # a fit that the other process never starts
+    skimbal._training._distributed._PATIENCE = 0.5
+    skimbal.DCLClassifier(max_epochs=1, device="cpu").fit(X, y)
 (folder / rank).write_bytes(pickle.dumps((results, len(saves))))
 """
 

@@ -47,6 +47,8 @@ def celeba(root, text, name="list_attr_celeba.txt"):
     [
         ("list_attr_celeba.txt", ATTRIBUTES),
         ("List_Attr_CelebA.TXT", "\ufeff" + ATTRIBUTES.replace("\n", "\r\n\r\n")),
+        ("list_attr_celeba.csv", "Bald,image_id,Young\n-1,1.jpg,1\n1,2.jpg,-1\n-1,3.jpg,-1"),
+        ("list_attr_celeba.csv", ",file,Bald,Young\n0,1.jpg,-1,1\n1,2.jpg,1,-1\n2,3.jpg,-1,-1"),
         ("list_attr_celeba.csv", "image_id,Bald,Young\n1.jpg,-1,1\n2.jpg,1,-1\n3.jpg,-1,-1"),
         ("list_attr_celeba.csv", '"id";"Bald";"Young"\n"1.jpg";0;1\n2.jpg;1;0\n;;\n3.jpg;0;0'),
     ],
@@ -125,3 +127,12 @@ def test_long_tail():
     assert rows[labels == 9].max() == 299
     with pytest.raises(ValueError, match="at most 6000"):
         datasets.make_long_tail(y, y, n_largest=7000)
+
+
+def test_linked_folders_are_followed_once_and_parts_are_not_classes(tmp_path):
+    touch(tmp_path, "train/cat/a.png", "train/dog/b.png", "test/cat/c.png", ".store/d.png")
+    (tmp_path / "train/cat/more").symlink_to(tmp_path / ".store")
+    (tmp_path / "train/cat/up").symlink_to(tmp_path / "train")
+    assert datasets.load_image_folder(tmp_path / "train").target.tolist() == ["cat", "cat", "dog"]
+    with pytest.raises(ValueError, match="parts of a data set"):
+        datasets.load_image_folder(tmp_path)

@@ -35,11 +35,13 @@ def test_the_default_is_near_the_best_possible(fitted):
     assert fitted.score(*RARE_TEST) > 0.83  # the Bayes rule gets 0.856
 
 
-def test_empirical_probabilities_are_calibrated(fitted):
+def test_probabilities_are_frequencies_and_decisions_are_balanced(fitted):
     X, y = RARE_TEST
-    proba = changed(fitted, prior="empirical").predict_proba(X)
+    proba, balanced = fitted.predict_proba(X), changed(fitted, prior="balanced").predict_proba(X)
+    assert_array_equal(proba, changed(fitted, prior="empirical").predict_proba(X))
+    assert_array_equal(fitted.predict(X), balanced.argmax(1))
     assert proba[:, 1].mean() == pytest.approx(0.02, abs=0.005)
-    assert log_loss(y, proba) < log_loss(y, fitted.predict_proba(X)) / 3
+    assert log_loss(y, proba) < log_loss(y, balanced) / 3
 
 
 def test_priors_and_class_weights_follow_bayes_rule(fitted):
@@ -71,7 +73,7 @@ def test_raising_a_cost_lowers_that_confusion():
     before = confusion_matrix(y, changed(model, cost_matrix=cost).predict(X))
     cost.loc["a", "b"] = 20
     assert confusion_matrix(y, changed(model, cost_matrix=cost).predict(X))[0, 1] < before[0, 1]
-    assert_array_equal(model.predict(X), model.classes_[model.predict_proba(X).argmax(1)])
+    assert_array_equal(model.predict(X), model.classes_[model.decision_function(X).argmax(1)])
 
 
 @pytest.mark.parametrize(
@@ -79,7 +81,7 @@ def test_raising_a_cost_lowers_that_confusion():
     {
         "must have shape": {"cost_matrix": np.ones((3, 3))},
         "NaN": {"cost_matrix": [[0, np.nan], [1, 0]]},
-        r"each of \[1\]": {"cost_matrix": pd.DataFrame(np.eye(2), [0, 2], [0, 2])},
+        r"labels \[1\].*renumbered y": {"cost_matrix": pd.DataFrame(np.eye(2), [0, 2], [0, 2])},
         "not negative": {"prior": [-1, 2]},
         "has the classes": {"class_weight": {"1": 5}},
         "must be one of": {"sampling_scheduler": "convax"},
@@ -193,8 +195,10 @@ def test_calibration_matches_a_general_optimiser(seed, c, sharp):
         away = theta - np.eye(c + 1)[0]
         return evidence * balanced + away @ precision @ away / 2
 
-    slow = minimize(objective, np.zeros(c + 1)).x
+    slow = minimize(
+        objective, np.ones(c + 1), bounds=[(0.05, None)] + [(None, None)] * c, tol=1e-12
+    ).x
     scale, bias, _ = calibrate(
         torch.tensor(z)[:, None], torch.tensor(y)[:, None], torch.tensor(w), counts
     )
-    assert_allclose(np.r_[scale[0], bias[0]], np.r_[max(slow[0], 1e-3), slow[1:]], atol=5e-3)
+    assert_allclose(np.r_[scale[0], bias[0]], slow, atol=5e-3)

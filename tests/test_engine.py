@@ -233,7 +233,7 @@ def test_a_whole_step_runs_on_meta_tensors(cls, data, monkeypatch):
         network = copy.deepcopy(net.module).to("meta").train()
         twin = Net(network, copy.deepcopy(net.criterion), config=net.config, device="meta")
         twin.initialize().criterion_.begin_epoch(network, rows, 0.1, 5)
-        x, *labels = next(iterate(rows, 16, torch.device("meta"), rows.targets(), rows.y))
+        x, *labels = next(iterate(copy.deepcopy(rows), 16, torch.device("meta"), rows.targets(), rows.y))
         augment = get_augmentation(net.config.augment, rows.shape[1:])
         stepped.extend(twin.train_step((augment(x, 0.1) if augment else x, *labels), rows, None))
         return fit_loop(net, rows, **options)

@@ -4,6 +4,7 @@ import struct
 import weakref
 import zlib
 
+import imagecodecs
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,7 +21,7 @@ from torchvision.transforms import v2
 
 from skimbal import CostSensitiveSVC, DCLClassifier
 from skimbal._inputs import ImageReader
-from skimbal._inputs._items import decode
+from skimbal._inputs._items import decode, picture_shape
 from skimbal._training._augment import shift
 from skimbal.backbones import PackedMLP
 from skimbal.datasets import lazy_rows
@@ -107,7 +108,9 @@ def test_files_are_read_as_a_person_sees_them(tmp_path):
     for path in tmp_path.iterdir():
         assert_array_equal(decode(path, (3, 16, 24)), rgb)
     Image.fromarray(rgb[..., 0].astype(np.uint16) * 128).save(tmp_path / "deep.png")
-    assert_array_equal(decode(tmp_path / "deep.png", (3, 16, 24))[..., 2], rgb[..., 0] // 2)
+    assert_array_equal(
+        decode(tmp_path / "deep.png", (3, 16, 24))[..., 2], rgb[..., 0] * np.uint16(128)
+    )
 
     image.convert("L").resize((50, 9)).save(tmp_path / "grey.JPG")
     paths = sorted(tmp_path.iterdir())
@@ -324,3 +327,51 @@ def test_one_image_on_another_scale_is_refused_in_a_list():
     images[5] = images[5] / 255
     with pytest.raises(ValueError, match="Scale them the same way"):
         output(model, images)
+
+
+@pytest.mark.parametrize(
+    "suffix, dtype, shape",
+    [
+        ("png", "u2", (12, 10)),
+        ("tif", "i2", (12, 10)),
+        ("tif", "f4", (12, 10)),
+        ("png", "u2", (12, 10, 3)),
+        ("tif", "u2", (12, 10, 3)),
+    ],
+)
+def test_deep_files_keep_their_depth(suffix, dtype, shape, tmp_path):
+    X, y = pictures((70, 20), shape)
+    X = (X.astype(int) // 3 + (-1085 if dtype == "i2" else 1000)).astype(dtype)
+    paths = [tmp_path / f"{i}.{suffix}" for i in range(len(X))]
+    for image, path in zip(X, paths, strict=True):
+        imagecodecs.imwrite(path, image)
+    from_files, from_arrays = (
+        quick(max_epochs=10, batch_size=8).fit(same, y) for same in (paths, X)
+    )
+    assert_array_equal(output(from_files, X), output(from_arrays, paths))
+    assert from_files.score(paths, y) > 0.95
+
+
+def test_tiff_pages_bands_and_rotation(tmp_path):
+    X, y = pictures(shape=(12, 10, 4))
+    paths = [tmp_path / f"{i}.tif" for i in range(len(X))]
+    for image, path in zip(X, paths, strict=True):
+        Image.fromarray(image).save(path)
+    model = quick(input_shape=(12, 10, 4)).fit(paths, y)
+    assert_array_equal(output(model, paths), output(quick().fit(X, y), X))
+    first, second = (Image.fromarray(image[..., :3]) for image in X[:2])
+    first.save(paths[0], save_all=True, append_images=[second])
+    with pytest.raises(ValueError, match=r"0\.tif.*2 pages"):
+        model.predict(paths)
+    first.rotate(90, expand=True).save(paths[0], tiffinfo={0x0112: 6})
+    assert picture_shape(paths[0]) == (3, 12, 10)
+    assert_array_equal(decode(paths[0], (3, 12, 10)), X[0, ..., :3])
+
+
+@pytest.mark.parametrize("kind", [np.uint8, float])
+def test_a_dark_image_is_read_alike_in_any_batch(kind):
+    X, y = pictures()
+    X[y == 1] //= 130
+    model = quick(precision="float32").fit(X.astype(kind), y)
+    assert_allclose(output(model, X[y == 1].astype(float)), output(model, X)[y == 1], atol=1e-4)
+    assert_allclose(output(model, X[y == 1] / 1.1), output(model, X / 1.1)[y == 1], atol=1e-4)

@@ -90,6 +90,7 @@ def messy(n=300):
     return columns, (town == "Lima") | np.isnan(age)
 
 
+@pytest.mark.filterwarnings("ignore:The columns ..id.. are ignored|Nearly all")
 @each_neural
 def test_frames_need_no_preprocessing(cls):
     columns, y = messy()
@@ -102,6 +103,7 @@ def test_frames_need_no_preprocessing(cls):
     assert "row 7" not in repr(model.net_.reader)
 
 
+@pytest.mark.filterwarnings("ignore:The columns ..id.. are ignored")
 def test_categories_and_gaps_are_learned_from():
     columns, y = messy()
     frame = pd.DataFrame(columns)

@@ -115,8 +115,12 @@ def judged_rows(valid: Rows, sizes: list[int], most: int = _CALIBRATING) -> Rows
 def calibrate(net: Net, valid: Rows | None) -> Calibration:
     """Return the map from a trained net's logits to balanced ones, fitted on any held-out rows."""
     offset = net.module_.prior_offset()
-    if valid is None:
-        return Calibration(np.ones((len(offset), 1)), offset.numpy())
-    rows = judged_rows(valid, net.module_.settings["sizes"])
-    counts = net.criterion_.counts
-    return Calibration.fit(net.logits(rows), rows.codes, rows.weights, counts, offset)[0]
+    counts, calibration = (
+        net.criterion_.counts,
+        Calibration(np.ones((len(offset), 1)), offset.numpy()),
+    )
+    if valid is not None:
+        rows = judged_rows(valid, net.module_.settings["sizes"])
+        calibration = Calibration.fit(net.logits(rows), rows.codes, rows.weights, counts, offset)[0]
+    calibration.bias[counts.numpy() == 0] = -1e4  # a class with no rows has no chance
+    return calibration

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,17 +11,18 @@ from skimbal._inputs import (
     Labels,
     Reader,
     Source,
-    assign_folds,
-    draw_rows,
-    epoch_length,
-    hold_out,
-    merge_rows,
+    Splitter,
+    TableReader,
+    Targets,
+    read_groups,
+    read_roles,
     read_targets,
+    read_weights,
 )
 from skimbal._training import Rows
 
-# Members of an ensemble each leave out one of at least this many folds.
-_FEWEST_FOLDS = 4
+# Columns that learn from the labels do so in this many folds, and from at most this many classes.
+_N_FOLDS, _MOST_TARGETS = 5, 256
 
 
 @dataclass
@@ -31,43 +32,78 @@ class TrainingData:
     reader: Reader
     rows: Rows
     labels: Labels
+    splitter: Splitter
     keys: NDArray
     #: The user's ``X_val`` and ``y_val``.
     valid: Rows | None = None
 
+    @classmethod
+    def read(
+        cls,
+        reader: Reader,
+        source: Source,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        groups: Any,
+        cv: Any,
+        multi: bool,
+        verbose: bool | int | str,
+    ) -> Self:
+        """Check the labels, merge equal rows and find related ones."""
+        weights, groups = read_weights(sample_weight, len(source)), read_groups(groups, len(source))
+        used, labels, codes = read_targets(y, weights, multi)
+        roles = read_roles(cv, X, y, groups, len(source))
+        keys, thumbnails = reader.scan(source.chunks(used, verbose))
+        if isinstance(reader, TableReader):
+            looks = source, used, reader.numeric_columns(min(reader.n_features, source.shape[0]))
+        else:
+            assert thumbnails is not None
+            looks = thumbnails, np.arange(len(used)), np.arange(thumbnails.shape[0])
+        told = (None if part is None else part[used] for part in (groups, roles))
+        splitter = Splitter.for_data(keys, codes, weights[used], *looks, *told)
+        rows = Rows.of(reader, source)[used[splitter.index]]
+        rows.codes, rows.weights, rows.groups = splitter.codes, splitter.weights, splitter.groups
+        return cls(reader, rows, labels, splitter, keys[splitter.index])
+
+    def fit_reader(self, X: Any) -> None:
+        """Let the reader learn its scaling, and what categories and texts say about the labels."""
+        reader, rows = self.reader, self.rows
+        if isinstance(reader, TableReader) and any(r.supervised for r in reader.rules.values()):
+            folds = self.splitter.folds(_N_FOLDS, np.random.default_rng(0))
+            targets = Targets(self._indicators(), rows.weights, folds)
+            rows.source = reader.fit_rules(X, rows.source, rows.index, targets)
+            rows.index = np.arange(len(rows))
+        reader.fit(rows.source, rows.index, rows.weights)
+
+    def _indicators(self) -> NDArray:
+        parts = []
+        for column, size in zip(self.rows.codes.T, self.labels.sizes, strict=True):
+            table = (
+                np.eye(size)[:, size == 2 :]
+                if size <= _MOST_TARGETS
+                else np.random.default_rng(0).normal(size=(size, 64))
+            )
+            mean = self.rows.weights @ (table[column] * (column[:, None] >= 0))
+            mean /= max(self.rows.weights[column >= 0].sum(), 1e-100)
+            parts.append((table[column] - mean) * (column[:, None] >= 0))
+        return np.concatenate(parts, axis=1)
+
     def identity(self) -> list[Any]:
         """Return all that tells this data from other data."""
-        parts = [self.keys, self.rows.codes, self.rows.weights, self.labels, self.reader]
+        parts = [self.keys, self.labels, self.splitter, self.reader.get_state()]
         if (valid := self.valid) is not None:
-            parts += [copy.copy(self.reader).survey(valid.source.chunks(valid.index)), valid.codes]
+            parts += [copy.copy(self.reader).scan(valid.source.chunks(valid.index))[0], valid.codes]
         return parts
 
+    def whole(self, n_members: int) -> Rows:
+        """Return all rows, for every member."""
+        return replace(self.rows, members=np.ones((len(self.rows), n_members), dtype=bool))
+
     def split(self, n_members: int, fraction: float, seed: int) -> tuple[Rows, Rows | None]:
-        """Return training rows, and held-out rows if ``fraction`` is not 0 or some were given.
-
-        An ensemble loses no rows: each is held out from one member and trains the others.
-        """
-        rows, rng = self.rows, np.random.default_rng(seed)
+        """Return training rows, and held-out rows if ``fraction`` is not 0 or some were given."""
         if self.valid is not None or not fraction:
-            return replace(rows, members=np.ones((len(rows), n_members), dtype=bool)), self.valid
-        if n_members > 1:
-            folds = assign_folds(rows.codes, max(n_members, _FEWEST_FOLDS), rng)
-            held = folds[:, None] == np.arange(n_members)
-        else:
-            held = hold_out(rows.codes, fraction, rng)[:, None]
-        train, valid = (replace(rows, members=mask)[mask.any(axis=1)] for mask in (~held, held))
+            return self.whole(n_members), self.valid
+        masks = self.splitter.split(n_members, fraction, np.random.default_rng(seed))
+        train, valid = (replace(self.rows, members=mask)[mask.any(axis=1)] for mask in masks)
         return train, (valid if len(valid) else None)
-
-
-def read_training_data(
-    reader: Reader, source: Source, y: Any, weights: NDArray, multi: bool, learn: bool, verbose: Any
-) -> TrainingData:
-    """Merge equal rows; and with ``learn``, fit the reader to them."""
-    used, labels, codes = read_targets(y, weights, multi)
-    keys = (reader if learn else copy.copy(reader)).survey(source.chunks(used, verbose))
-    kept, weights = merge_rows(keys, codes, weights[used])
-    rows = replace(Rows.of(reader, source)[used[kept]], codes=codes[kept], weights=weights)
-    if learn:
-        size = min(8192, epoch_length(weights), max(256, 2**23 // int(np.prod(source.shape))))
-        reader.learn(source, rows.index[draw_rows(weights, size, np.random.default_rng(0))])
-    return TrainingData(reader, rows, labels, keys[kept])

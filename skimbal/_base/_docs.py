@@ -36,6 +36,9 @@ SHARED_PARAMETERS = """
     validation_fraction : float, default=0.1
         The share of rows held out when calibration or a callback needs some. An ensemble holds
         out a fold for each member in its place. 0 holds out nothing.
+    cv : int, splitter or iterable of splits, default=None
+        Makes the internal split in its place, for example in time order. Each member takes one
+        of the splits. If some rows then train no member, the fit is repeated on all rows.
     cache_size : float, default=1000
         Megabytes of decoded image files to keep during a fit.
     callbacks : list, default=None

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import torch
 from sklearn.exceptions import NotFittedError
 
-from skimbal._device import seeded
+from skimbal._device import safe_threads, seeded
 from skimbal._params import PartsEstimator
 
 State = dict[str, Any]
@@ -43,7 +43,7 @@ class Estimator(PartsEstimator):
         for name in self._get_param_names():  # a parameter that is newer than the state
             vars(self).setdefault(name, getattr(self, name))
         if state["fitted"] is not None:
-            with seeded(0):  # building a network draws its first weights
+            with seeded(0), safe_threads():  # building a network draws its first weights
                 self._set_state(state["fitted"])
 
     def __copy__(self) -> Self:

@@ -21,7 +21,7 @@ class Inference(nn.Module):
         self.exact = len(reader.shape) == 1 and network.backbone.settings["name"] != "module"
 
     def forward(self, raw: Tensor) -> Tensor:
-        return self.from_features(self.reader.prepare(raw))
+        return self.from_features(self.reader.transform(raw))
 
     def from_features(self, x: Tensor) -> Tensor:
         """Return the output for rows that are preprocessed already."""

@@ -15,7 +15,7 @@ from sklearn.utils._param_validation import StrOptions
 from torch import Tensor, nn
 
 from skimbal import _params
-from skimbal._base._data import TrainingData, read_training_data
+from skimbal._base._data import TrainingData
 from skimbal._base._docs import SHARED_ATTRIBUTES, SHARED_PARAMETERS
 from skimbal._base._estimator import Estimator, State
 from skimbal._base._inference import Inference
@@ -24,13 +24,13 @@ from skimbal._device import (
     has_fast_bfloat16,
     prediction_device,
     resolve_device,
+    safe_threads,
 )
 from skimbal._inputs import (
     Labels,
     labels_of,
+    new_reader,
     open_data,
-    open_training_data,
-    read_weights,
     reader_from_state,
 )
 from skimbal._params import AUTO, Configured, draw_seed, or_auto
@@ -57,11 +57,6 @@ _OVERRIDING = ("max_epochs", "freeze_epochs", "batch_size", "lr", "weight_decay"
 _MEMORY_ADVICE = "batch_size, the image size (input_shape or backbone__size) or n_members"
 
 
-def scheduler_part(automatic: Any) -> Callable[[Any], Any]:
-    """Return what turns a scheduler's name, "auto" included, into an object with options."""
-    return lambda name: get_scheduler(or_auto(name, automatic))
-
-
 @dataclass(kw_only=True, repr=False, eq=False)
 class NeuralEstimator(Estimator):
     """An estimator that owns a skorch net. Subclasses supply ``_fit``."""
@@ -79,6 +74,7 @@ class NeuralEstimator(Estimator):
     input_shape: tuple[int, ...] | None = None
     standardize: bool = True
     validation_fraction: float = 0.1
+    cv: Any = None
     cache_size: float = 1000
     callbacks: Any = None
     device: str | torch.device = "auto"
@@ -93,7 +89,7 @@ class NeuralEstimator(Estimator):
     _parts: ClassVar[dict[str, Callable[[Any], Any]]] = {
         "backbone": Configured,
         "optimizer": Configured,
-        "lr_scheduler": scheduler_part("one_cycle"),
+        "lr_scheduler": lambda name: get_scheduler(or_auto(name, "one_cycle")),
     }
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "backbone": [str, nn.Module, type, Configured],
@@ -109,6 +105,7 @@ class NeuralEstimator(Estimator):
         "input_shape": [tuple, list, None],
         "standardize": ["boolean"],
         "validation_fraction": [_params.FRACTION],
+        "cv": ["cv_object"],
         "cache_size": [_params.NON_NEGATIVE],
         "callbacks": [list, tuple, None],
         "device": [str, torch.device],
@@ -130,6 +127,7 @@ class NeuralEstimator(Estimator):
         y: Any = None,
         sample_weight: ArrayLike | None = None,
         *,
+        groups: ArrayLike | None = None,
         X_val: Any = None,
         y_val: Any = None,
     ) -> Self:
@@ -145,6 +143,8 @@ class NeuralEstimator(Estimator):
             a column for each of several attributes, with NaN for no label.
         sample_weight : array-like of shape (n_rows,), default=None
             A whole weight equals that many copies of the row.
+        groups : array-like of shape (n_rows,), default=None
+            Rows with one value, such as a patient's, stay on one side of every internal split.
         X_val, y_val : default=None
             Validation rows, to use in place of rows held out from ``X``.
 
@@ -152,9 +152,9 @@ class NeuralEstimator(Estimator):
         -------
         self
         """
-        with self._fitting(), explain_out_of_memory(_MEMORY_ADVICE):
+        with self._fitting(), safe_threads(), explain_out_of_memory(_MEMORY_ADVICE):
             device = resolve_device(self.device)
-            data = self._read(X, labels_of(X, y), sample_weight, X_val, y_val)
+            data = self._read(X, labels_of(X, y), sample_weight, groups, X_val, y_val)
             self._labels = data.labels
             self._start(data, device)
             data.rows.source = data.rows.source.to(device)
@@ -168,31 +168,32 @@ class NeuralEstimator(Estimator):
         """Return the output that predictions are made from."""
         raise NotImplementedError
 
-    def _scales_tables(self) -> bool:
-        return self.standardize
+    def _scaling(self) -> str:
+        return "robust" if self.standardize else "none"
 
     def _previous(self) -> Any:
         """Return the net that a warm start continues, if there is one."""
         return vars(self).get("net_") if self.warm_start else None
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any) -> TrainingData:
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, X_val: Any, y_val: Any
+    ) -> TrainingData:
         previous, cache_bytes = self._previous(), self.cache_size * 2**20
         if previous is None:
-            reader, source, weights = open_training_data(
-                self,
-                X,
-                sample_weight,
-                input_shape=self.input_shape and tuple(self.input_shape),
-                scale=self._scales_tables(),
-                keep_shape=is_users_module(self.backbone),
-                cache_bytes=cache_bytes,
+            shape, own = (
+                self.input_shape and tuple(self.input_shape),
+                is_users_module(self.backbone),
             )
+            reader, X = new_reader(self, X, sample_weight, shape, self._scaling(), own)
+            source = reader.open(X, cache_bytes)
         else:
-            reader, source = previous.reader, open_data(previous.reader, X, self, cache_bytes)
-            weights = read_weights(sample_weight, len(source))
-        multi, learn = self._multi_attribute, previous is None
-        data = read_training_data(reader, source, y, weights, multi, learn, self.verbose)
-        if previous is not None and data.labels.as_lists() != self._labels.as_lists():
+            reader = copy.copy(previous.reader)
+            source = open_data(reader, X, self, cache_bytes)
+        settings = self.cv, self._multi_attribute, self.verbose
+        data = TrainingData.read(reader, source, X, y, sample_weight, groups, *settings)
+        if previous is None:
+            data.fit_reader(X)
+        elif data.labels.as_lists() != self._labels.as_lists():
             raise ValueError(
                 f"warm_start needs the classes of the first fit, {self._labels.as_lists()}; "
                 f"y has {data.labels.as_lists()}."
@@ -300,12 +301,14 @@ class NeuralEstimator(Estimator):
         """Return the inference module's output for every row of ``X``."""
         inference, device = self._inference(finish), prediction_device(self.device)
         rows = Rows.of(inference.reader, open_data(inference.reader, X, self))
-        with explain_out_of_memory(_MEMORY_ADVICE):
+        with safe_threads(), explain_out_of_memory(_MEMORY_ADVICE):
             if torch.device(self.net_.device) != device:
                 self.net_.device = str(device)
                 inference.to(device)
             precision = self._precision(device, inference.reader.shape)
-            return collect(inference.from_features, rows, device, precision)
+            return collect(
+                inference.from_features, rows, inference.network.backbone, device, precision
+            )
 
     def _get_state(self) -> State:
         net, network = self.net_, self.net_.module_

@@ -1,5 +1,6 @@
 """DCLClassifier."""
 
+import copy
 import math
 from dataclasses import dataclass
 from numbers import Real
@@ -15,16 +16,15 @@ from torch import Tensor
 from skimbal import _params
 from skimbal._base._classifier import ClassifierNetwork, calibrate
 from skimbal._base._data import TrainingData
-from skimbal._base._neural import scheduler_part
 from skimbal._base._supervised import SupervisedEstimator
 from skimbal._dcl._objective import CurriculumObjective
 from skimbal._decisions import DecisionRule
 from skimbal._device import seeded
 from skimbal._inputs import class_counts, labels_of
-from skimbal._params import AUTO, or_auto
+from skimbal._params import AUTO, Configured, or_auto, unpack
 from skimbal.losses import CrossEntropy, get_loss
 from skimbal.metrics import mean_balanced_accuracy
-from skimbal.schedulers import SchedulerLike
+from skimbal.schedulers import SchedulerLike, get_scheduler
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -66,8 +66,9 @@ class DCLClassifier(
     calibration : bool or "auto", default="auto"
         Whether to hold rows out, and calibrate on them. "auto" does.
     prior : {"auto", "balanced", "empirical"}, dict, array-like or None, default="auto"
-        The class frequencies that ``predict_proba`` assumes. "auto" is "empirical" with a
-        ``cost_matrix`` and "balanced" without. None leaves the network's output as it is.
+        The class frequencies to assume. With "auto", ``predict_proba`` gives real frequencies, and
+        decisions are balanced unless there is a ``cost_matrix``. None leaves the network's
+        output as it is.
     class_weight : dict, "balanced" or None, default=None
         Multiplies the prior. "balanced" makes the product equal for all classes.
     cost_matrix : array-like or DataFrame of shape (n_classes, n_classes), default=None
@@ -78,8 +79,8 @@ class DCLClassifier(
     Attributes
     ----------
     classes_ : ndarray or list of ndarray
-        The classes. For several two-class attributes, their column numbers, as in
-        scikit-learn; for several of any other kind, ``attribute_classes_``.
+        The classes. For three or more two-class attributes, their column numbers, as in
+        scikit-learn; for any other attributes, ``attribute_classes_``.
     attribute_classes_ : list of ndarray
         The classes of each attribute.
     class_counts_ : ndarray of shape (n_attributes, n_classes)
@@ -112,13 +113,15 @@ class DCLClassifier(
     _stored = (*SupervisedEstimator._stored, "attribute_classes_", "class_counts_")
     _parts: ClassVar[dict[str, Any]] = {
         **SupervisedEstimator._parts,
-        "sampling_scheduler": scheduler_part("convex"),
-        "loss_scheduler": scheduler_part("composite"),
+        "sampling_scheduler": lambda name: (
+            Configured(name) if name == "auto" else get_scheduler(name)
+        ),
+        "loss_scheduler": get_scheduler,
         "loss": get_loss,
     }
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **SupervisedEstimator._parameter_constraints,
-        "sampling_scheduler": [str, Real, callable, None],
+        "sampling_scheduler": [str, Real, callable, Configured, None],
         "loss_scheduler": [str, Real, callable, None],
         "sampling": [StrOptions({"auto", "draw", "select", "over", "under"})],
         "margin": [_params.NON_NEGATIVE],
@@ -136,7 +139,7 @@ class DCLClassifier(
         labels, n_classes, loss = data.labels, max(data.labels.sizes), get_loss(self.loss)
         self.attribute_classes_ = labels.classes
         self.classes_: Any = labels.classes if labels.multi else labels.classes[0]
-        if labels.multi and set(labels.sizes) == {2}:
+        if set(labels.sizes) == {2} and len(labels.sizes) > 2:  # two would pass for two classes
             self.classes_ = np.arange(len(labels.sizes))
         self.class_counts_ = class_counts(data.rows.codes, data.rows.weights, n_classes)
         self._rule()  # a bad prior or cost should fail before training, not after
@@ -152,16 +155,27 @@ class DCLClassifier(
         config = self._configure(
             defaults,
             sampling=or_auto(self.sampling, "select" if labels.multi else "draw"),
-            sampling_scheduler=or_auto(self.sampling_scheduler, None if labels.multi else 0.5),
+            sampling_scheduler=self._curriculum(automatic=None if labels.multi else 0.5),
             embedding_size=width,
             calibration=bool(self.calibration),
         )
         train, valid = self._split(data, wanted=bool(self.calibration))
         triplets = self.loss_scheduler, self.margin, self.n_hard, self.anchors
-        objective = CurriculumObjective(train, n_classes, loss, config, *triplets)
+        objective = CurriculumObjective(data.whole(config.n_members), n_classes, loss, config, *triplets)
         net = self.net_ = self._new_net(data, network, objective)
+        untrained = net.module if self.cv is None else copy.deepcopy(net.module)
         net.fit_loop(train, valid=self._monitored(data, valid), checkpoint=self._checkpoint)
         self._calibration = calibrate(net, valid if self.calibration else None)
+        self._refit(data, train, untrained)
+
+    def _curriculum(self, automatic: SchedulerLike | None) -> SchedulerLike | None:
+        name, options = unpack(self.sampling_scheduler)
+        chosen = or_auto(name, automatic)
+        return (
+            get_scheduler(1.0 if chosen is None else chosen).set_params(**options)
+            if options
+            else chosen
+        )
 
     @property
     def _n_features_out(self) -> int:
@@ -202,17 +216,18 @@ class DCLClassifier(
         )
 
     def predict_proba(self, X: Any) -> Any:
-        """Return class probabilities under ``prior``.
+        """Return class probabilities: real frequencies, unless you give a ``prior``.
 
         Returns
         -------
         ndarray of shape (n_rows, n_classes) or (n_rows, n_attributes), or a list
-            Binary attributes give the probability of their second class, and others a list
-            with an array for each attribute.
+            Three or more binary attributes give the probability of their second class. Others
+            give a list with an array for each attribute.
         """
         logits = self._forward(X)
         proba = self._rule().probabilities(logits).numpy()
-        return self._arrange(proba, proba[..., 1])
+        as_list = self._labels.multi and isinstance(self.classes_, list)
+        return self._arrange(proba, list(proba.swapaxes(0, 1)) if as_list else proba[..., 1])
 
     def predict(self, X: Any) -> NDArray:
         """Return the likeliest class under ``prior``, or with a ``cost_matrix`` the cheapest.

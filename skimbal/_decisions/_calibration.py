@@ -10,7 +10,8 @@ from torch import Tensor
 # Standard deviations of the prior belief that the logits are calibrated already: for the scale,
 # for a bias in proportion to the log of a class's size, and for each class's own bias.
 _SCALE_DOUBT, _RARITY_DOUBT, _CLASS_DOUBT = 1.0, 0.3, 0.4
-_SMALLEST_SCALE = 1e-3
+# However badly the held-out rows were ranked, the logits keep their order and some of their size.
+_SMALLEST_SCALE = 0.05
 # Newton's method takes time cubic in the classes. With more than these, logits stay as they are.
 _MOST_CLASSES = 2000
 
@@ -88,7 +89,11 @@ def calibrate(
         moments, hessian = _moments(log_p.exp(), z, weight)
         gradient = evidence * (moments - true_moments)
         gradient += (precision @ (theta - start)[..., None])[..., 0]
-        step = torch.linalg.solve(evidence[..., None] * hessian + precision, gradient)
+        hessian = evidence[..., None] * hessian + precision
+        step = torch.linalg.solve(hessian, gradient)
+        if (excess := (step[:, :1] - theta[:, :1] + _SMALLEST_SCALE).clamp_min(0)).any():
+            along = torch.linalg.solve(hessian, start)  # the best step that stops at the bound
+            step = step - along * excess / along[:, :1]
         if (step * gradient).sum(1).max() < 1e-6:
             break
         for _ in range(12):
@@ -98,7 +103,7 @@ def calibrate(
                 break
             step = torch.where(worse[:, None], step / 3, step)
         theta, (value, loss, log_p) = theta - step, trial
-    return theta[:, :1].clamp_min(_SMALLEST_SCALE), theta[:, 1:], float(loss.mean())
+    return theta[:, :1], theta[:, 1:], float(loss.mean())
 
 
 def _moments(p: Tensor, z: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:

@@ -27,11 +27,15 @@ class DecisionRule:
         class_weight: Any = None,
         cost_matrix: Any = None,
     ) -> None:
+        automatic = isinstance(prior, str) and prior == "auto"
         prior = or_auto(prior, "balanced" if cost_matrix is None else "empirical")
         if isinstance(prior, str) and prior not in ("balanced", "empirical"):
             raise ValueError(f'prior must be "auto", "balanced" or "empirical"; got {prior!r}.')
         prior = "balanced" if prior is None else prior
         self.shift = torch.from_numpy(log_prior(prior, class_weight, labels, counts))
+        self.real_shift = self.shift
+        if automatic:
+            self.real_shift = torch.from_numpy(log_prior("empirical", None, labels, counts))
         self.spare = np.arange(counts.shape[1]) >= np.array(labels.sizes)[:, None]
         self.seen = counts > 0
         self.costs = None
@@ -42,8 +46,10 @@ class DecisionRule:
                 table[: len(classes), : len(classes)] = align_costs(matrix, classes)
 
     def scores(self, logits: Tensor) -> Tensor:
-        """Return the logits under the prior."""
-        logits = logits + self.shift
+        """Return the logits under the prior that decisions assume."""
+        return self._among_seen(logits + self.shift)
+
+    def _among_seen(self, logits: Tensor) -> Tensor:
         if self.seen.all():
             return logits
         seen, gap = torch.tensor(self.seen), torch.tensor(np.where(self.spare, np.inf, _NEVER_SEEN))
@@ -52,7 +58,7 @@ class DecisionRule:
 
     def probabilities(self, logits: Tensor) -> Tensor:
         """Return the classes' probabilities."""
-        return self.scores(logits).softmax(2)
+        return self._among_seen(logits + self.real_shift).softmax(2)
 
     def decide(self, logits: Tensor) -> Tensor:
         """Return the number of the likeliest class, or with costs of the cheapest."""

@@ -1,43 +1,54 @@
 """The one entrance for data.
 
-``open_training_data`` turns any ``X`` into a :class:`Source` of raw rows, and returns with it the
-:class:`Reader` that opens later data the same way and prepares raw rows for a network.
+``new_reader`` makes a :class:`Reader` for any ``X``. It opens that and later data as a
+:class:`Source` of raw rows, and transforms those for a network. A :class:`Splitter` holds some out.
 """
 
 from skimbal._inputs._attribute_table import read_attribute_table
-from skimbal._inputs._columns import check_column_names
+from skimbal._inputs._categories import Category, Targets
 from skimbal._inputs._entrance import (
     as_pixel_table,
     labels_of,
+    new_reader,
     open_data,
-    open_training_data,
     reader_from_state,
     take_rows,
 )
+from skimbal._inputs._frames import check_column_names
 from skimbal._inputs._images import ImageReader
 from skimbal._inputs._items import is_path
 from skimbal._inputs._rows import (
-    assign_folds,
     curriculum_weights,
     draw_rows,
     epoch_length,
-    hold_out,
     matrix_keys,
     merge_rows,
     read_weights,
 )
 from skimbal._inputs._scaling import robust_statistics, soft_clip
-from skimbal._inputs._sources import CHUNK_VALUES, Reader, Source, TensorSource, flattened
+from skimbal._inputs._sources import (
+    CHUNK_VALUES,
+    ArraySource,
+    Reader,
+    Source,
+    TensorSource,
+    flattened,
+)
+from skimbal._inputs._splits import Splitter, assign_folds, hold_out, read_groups, read_roles
 from skimbal._inputs._tables import TableReader
 from skimbal._inputs._targets import Labels, class_counts, label_columns, read_targets
 
 __all__ = [
     "CHUNK_VALUES",
+    "ArraySource",
+    "Category",
     "ImageReader",
     "Labels",
     "Reader",
     "Source",
+    "Splitter",
     "TableReader",
+    "Targets",
     "TensorSource",
     "as_pixel_table",
     "assign_folds",
@@ -53,9 +64,11 @@ __all__ = [
     "labels_of",
     "matrix_keys",
     "merge_rows",
+    "new_reader",
     "open_data",
-    "open_training_data",
     "read_attribute_table",
+    "read_groups",
+    "read_roles",
     "read_targets",
     "read_weights",
     "reader_from_state",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skimbal._inputs._columns import columns_of, is_frame
+from skimbal._inputs._frames import columns_of, is_frame
 
 
 def read_attribute_table(table: Any) -> tuple[NDArray, NDArray, list[str] | None]:

@@ -1,154 +1,90 @@
-"""Columns of frames and object arrays as numbers: text and categories become codes."""
+"""Which rule reads which column."""
 
-import math
 import re
-from collections import defaultdict
-from numbers import Real
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import validate_data
 
+from skimbal._inputs._categories import Category
 from skimbal._inputs._items import is_path
+from skimbal._inputs._numbers import MANY, Column, Distinct, Number, warn
+from skimbal._inputs._text import Text
+from skimbal._inputs._times import Time, holds_times
 
-MAX_CATEGORIES = 256
-_FORMATTED_NUMBER = re.compile(r"(?=.*[,%$€£])[-+]?[$€£]? ?\d[\d., ]*[%€]?")
-# What people write in a column of numbers where one is missing.
-_GAP_MARKS = frozenset({"", "?", "-", ".", "na", "n/a", "#n/a", "none", "null", "unknown"})
-
-
-def is_frame(X: Any) -> bool:
-    """Say whether ``X`` is a pandas or polars frame."""
-    return hasattr(X, "columns") and hasattr(X, "shape")
+_KINDS = {cls.kind: cls for cls in (Column, Number, Time, Category, Text)}
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|unnamed: 0|index)|.*[a-z]I[dD]")
 
 
-def is_missing(value: Any) -> bool:
-    """Say whether a value is None, NaN, or pandas' NA or NaT."""
-    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
+def choose_rules(columns: list[pd.Series], copies: NDArray, extras: bool) -> dict[int, Column]:
+    """Return the rule for each column that does not hold numbers.
 
-
-def columns_of(X: Any) -> list[Any]:
-    """Return the columns of a frame or a 2-D array."""
-    if not is_frame(X):
-        return list(X.T)
-    return X.get_columns() if hasattr(X, "get_columns") else [column for _, column in X.items()]
-
-
-def check_column_names(estimator: BaseEstimator, X: Any, reset: bool) -> None:
-    """Record or check a table's width and column names, and name a column that has moved."""
-    nameless = type(X) is np.ndarray and "feature_names_in_" not in vars(estimator)
-    if nameless and not reset and X.shape[1] == vars(estimator).get("n_features_in_"):
-        return  # the general check takes longer than predicting a row
-    try:
-        validate_data(estimator, X, reset=reset, skip_check_array=True)
-    except ValueError as error:
-        pairs = zip(
-            getattr(estimator, "feature_names_in_", ()), getattr(X, "columns", ()), strict=False
-        )
-        for expected, found in pairs:
-            if expected != found:
-                raise ValueError(
-                    f"{error}Column {found!r} stands where {expected!r} was."
-                ) from None
-        raise
-
-
-def learn_categories(X: Any, weights: NDArray) -> dict[int, list[str]]:
-    """Return the categories of each column that is not numeric.
-
-    A value that only one row has would teach nothing, and is not kept.
+    ``copies`` says for how many rows each row counts. Without ``extras``, a column gives only
+    itself or its one-hot categories.
     """
-    if not is_frame(X) and X.dtype.kind not in "OUT":
-        return {}
-    categories = {}
-    one_row = min(1.0, weights[weights > 0].min())
-    for j, column in enumerate(columns_of(X)):
-        declared = str(column.dtype).lower().startswith(("categor", "enum"))
-        values = np.asarray(column)
-        if declared or values.dtype.kind in "OUT":
-            distinct, inverse = _factorize(values, _name(column, j))
-            if declared or _holds_words(distinct, _name(column, j)):
-                totals: dict[str, float] = defaultdict(float)
-                for value, total in zip(distinct, np.bincount(inverse, weights), strict=True):
-                    totals[_category(value)] += total
-                ranked = sorted((-total, name) for name, total in totals.items() if total > one_row)
-                categories[j] = sorted(name for _, name in ranked[:MAX_CATEGORIES])
-    return categories
+    numeric = [column for column in columns if column.dtype.kind in "iuf"]
+    copies = _without_repeats(columns, numeric, copies) if len(numeric) < len(columns) else copies
+    rules = {j: _choose(column, copies, extras) for j, column in enumerate(columns)}
+    if ignored := [columns[j].name for j, rule in rules.items() if type(rule) is Column]:
+        if len(ignored) == len(columns):
+            raise ValueError("X has nothing to learn from: its columns only identify the rows.")
+        warn(f"The columns {ignored} are ignored, since their values identify single rows.")
+    return {j: rule for j, rule in rules.items() if not isinstance(rule, Number)}
 
 
-def encode_columns(X: Any, categories: dict[int, list[str]]) -> NDArray:
-    """Return ``X`` as floats, with NaN for a missing number and -1 for an unknown category."""
-    table = np.empty(X.shape, dtype=np.float32)
-    for j, column in enumerate(columns_of(X)):
-        values = np.asarray(column)
-        if j in categories:
-            distinct, inverse = _factorize(values, _name(column, j))
-            code = {name: i for i, name in enumerate(categories[j])}
-            values = np.array([code.get(_category(value), -1) for value in distinct])[inverse]
-        elif values.dtype.kind in "OUT":
-            distinct, inverse = _factorize(values, _name(column, j))
-            words = [value for value in distinct if _number(value) is None]
-            if words:
-                raise ValueError(
-                    f"Column {_name(column, j)} held numbers in training; now it has {words[:3]}."
-                )
-            values = np.array([_number(value) for value in distinct], dtype=float)[inverse]
-        elif values.dtype.kind in "mM":
-            values = (values - np.zeros((), values.dtype)) / np.timedelta64(1, "s")
-        elif values.dtype.kind == "c":
-            raise ValueError(f"Complex data not supported: column {_name(column, j)}.")
-        with np.errstate(over="ignore"):
-            table[:, j] = values
-        if np.isinf(table[:, j]).any():
+def _choose(column: pd.Series, copies: NDArray, extras: bool) -> Column:
+    if column.dtype.kind in "biufc":
+        return Column() if extras and _numbers_the_rows(column, copies) else Number()
+    if column.dtype.kind in "mM":
+        return Time.accept(column, None, extras) or Column()
+    distinct, rule = Distinct.of(column), None
+    if not isinstance(column.dtype, pd.CategoricalDtype) or holds_times(distinct.values):
+        written = distinct.written()
+        if len(written) and all(map(is_path, written)):
             raise ValueError(
-                f"Column {_name(column, j)} contains infinity or a value too large for float32."
+                f"Column {distinct.name} names image files. Pass it alone as X, or drop it."
             )
-    return table
+        rule = Time.accept(column, distinct, extras) or Number.accept(distinct)
+    if rule is None and extras:
+        rule = Text.accept(distinct, copies)
+    return rule or Category.accept(distinct, copies, extras) or Column()
 
 
-def _holds_words(distinct: list[Any], name: str) -> bool:
-    """Tell categories from numbers, and refuse text that would be misread as categories."""
-    numbers = [_number(value) for value in distinct]
-    words = [str(v).strip() for v, number in zip(distinct, numbers, strict=True) if number is None]
-    if words and all(map(is_path, words)):
-        raise ValueError(f"Column {name} names image files. Pass it alone as X, or drop it.")
-    if len(words) > 10 and all(map(_FORMATTED_NUMBER.fullmatch, words)):
-        raise ValueError(
-            f"Column {name} holds numbers written as text, such as {words[0]!r}. Convert it, for "
-            'example with read_csv(decimal=","); or, if they are codes, make it categorical.'
+def _numbers_the_rows(column: pd.Series, copies: NDArray) -> bool:
+    """Say whether a column is called an ID, and has a whole number of its own for each row."""
+    if not _ID_NAME.fullmatch(str(column.name)) or (column % 1 != 0).any():
+        return False
+    return column.nunique() >= max(MANY, 0.99 * copies.sum())
+
+
+def _without_repeats(
+    columns: list[pd.Series], numeric: list[pd.Series], copies: NDArray
+) -> NDArray:
+    """Let equal rows count once together, if their numbers show them to be one row repeated."""
+
+    def distinct_rows(some: list[pd.Series]) -> NDArray:
+        hashes = (
+            pd.util.hash_array(Distinct.of(c).inverse + j * len(c)) for j, c in enumerate(some)
         )
-    return bool(words) or all(math.isnan(number or 0) for number in numbers)
+        return pd.factorize(sum(hashes, np.zeros(len(copies), dtype=np.uint64)))[0]
+
+    by_numbers = distinct_rows(numeric)
+    if by_numbers.max() < MANY:
+        return copies
+    rows = distinct_rows(columns)
+    if by_numbers.max() < 0.9 * rows.max():
+        return copies
+    return copies / np.maximum(np.bincount(rows, copies)[rows], 1e-100)
 
 
-def _name(column: Any, j: int) -> str:
-    return repr(getattr(column, "name", j))
+def rule_state(rule: Column) -> dict[str, Any]:
+    """Return a rule as plain data."""
+    return {"kind": rule.kind, **{field.name: getattr(rule, field.name) for field in fields(rule)}}
 
 
-def _factorize(values: NDArray, name: str) -> tuple[list[Any], NDArray]:
-    seen: dict[Any, int] = {}
-    try:
-        inverse = np.array([seen.setdefault(value, len(seen)) for value in values.tolist()])
-    except TypeError as error:
-        raise TypeError(
-            f"In column {name}, each argument must be a string or a number; found an {error}."
-        ) from None
-    return list(seen), inverse
-
-
-def _category(value: Any) -> str:
-    if is_missing(value):
-        return ""
-    whole = isinstance(value, Real) and float(value).is_integer()
-    return str(int(value) if whole else value).strip()
-
-
-def _number(value: Any) -> float | None:
-    """Return a value as a number, NaN if it is missing, and None if it is a word."""
-    if _category(value).lower() in _GAP_MARKS:
-        return math.nan
-    try:
-        return value.timestamp() if hasattr(value, "timestamp") else float(value)
-    except (TypeError, ValueError):
-        return None
+def rule_from_state(state: dict[str, Any]) -> Column:
+    """Undo ``rule_state``."""
+    settings = dict(state)
+    return _KINDS[settings.pop("kind")](**settings)

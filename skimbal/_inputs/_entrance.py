@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from scipy import sparse
@@ -11,41 +12,48 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 from torch.utils.data import Dataset, IterableDataset, TensorDataset
 
-from skimbal._inputs._columns import check_column_names, columns_of, is_frame
+from skimbal._inputs._frames import check_column_names, columns_of, is_frame
 from skimbal._inputs._images import ImageReader, is_pixel_array
-from skimbal._inputs._items import DatasetItem, is_path, is_picture, stack_inputs, to_numpy, unwrap
+from skimbal._inputs._items import (
+    DatasetItem,
+    as_array,
+    is_path,
+    is_picture,
+    stack_inputs,
+    to_numpy,
+    unwrap,
+)
 from skimbal._inputs._rows import read_weights
 from skimbal._inputs._sources import Reader, Source, flattened
 from skimbal._inputs._tables import TableReader, as_table
 
+_WRAPPED = (torch.Tensor, np.ma.MaskedArray)
 
-def open_training_data(
+
+def new_reader(
     estimator: BaseEstimator,
     X: Any,
     sample_weight: Any,
-    *,
     input_shape: tuple[int, ...] | None,
-    scale: bool,
-    keep_shape: bool,
-    cache_bytes: float,
-) -> tuple[Reader, Source, NDArray]:
-    """Return a reader for data like ``X``, its rows and their weights.
+    scaling: str,
+    as_it_is: bool,
+) -> tuple[Reader, Any]:
+    """Return a reader for data like ``X``, and ``X`` in the form that it opens.
 
-    ``keep_shape`` is for a user's module, which expects the columns or pixels as they are.
+    ``as_it_is`` is for a user's module, which expects the columns or pixels that the user knows.
     The estimator gets its ``n_features_in_`` and ``feature_names_in_``.
     """
     data, images = _classify(X, input_shape)
-    weights = read_weights(sample_weight, len(data) if images else data.shape[0])
     if images:
-        reader = ImageReader.for_data(data, input_shape, shrink=not keep_shape)
+        reader = ImageReader.for_data(data, input_shape, shrink=not as_it_is)
         vars(estimator).pop("feature_names_in_", None)
         if _is_flat(X, data):
             check_column_names(estimator, X, reset=True)
         estimator.n_features_in_ = reader.n_features
-        return reader, reader.open(data, cache_bytes), weights
+        return reader, data
     check_column_names(estimator, data, reset=True)
-    table_reader = TableReader.for_data(data, weights, scale, keep_columns=keep_shape)
-    return table_reader, table_reader.open(data), weights
+    weights = read_weights(sample_weight, data.shape[0])
+    return TableReader.for_data(data, weights, scaling, extras=not as_it_is), data
 
 
 def open_data(
@@ -65,13 +73,13 @@ def open_data(
 def reader_from_state(state: dict[str, Any]) -> Reader:
     """Undo ``Reader.get_state``."""
     settings = dict(state)
-    return (TableReader if settings.pop("kind") == "table" else ImageReader)(**settings)
+    return (TableReader.from_state if settings.pop("kind") == "table" else ImageReader)(**settings)
 
 
 def as_pixel_table(X: Any, reader: ImageReader | None, fitting: bool) -> tuple[Any, Any]:
     """Return images as one row of pixels each, with their reader; or else ``X`` and None."""
     if reader is None and (not fitting or (len(getattr(X, "shape", ())) == 2 and X.shape[1] > 1)):
-        return (to_numpy(X) if isinstance(X, torch.Tensor) else X), None
+        return (as_array(X) if isinstance(X, _WRAPPED) else X), None
     if reader is None:
         data, images = _classify(X, None)
         if not images:
@@ -88,7 +96,7 @@ def labels_of(X: Any, y: Any) -> Any:
     if type(X) is TensorDataset:
         return to_numpy(X.tensors[1]) if len(X.tensors) > 1 else None
     labels = [unwrap(X[i])[1] for i in range(len(X))]  # type: ignore[arg-type]
-    return None if labels[0] is None else np.stack([np.asarray(label) for label in labels])
+    return None if labels[0] is None else np.stack([as_array(label) for label in labels])
 
 
 def take_rows(X: Any, rows: NDArray) -> Any:
@@ -117,8 +125,8 @@ def _classify(X: Any, input_shape: tuple[int, ...] | None) -> tuple[Any, bool]:
         )
     if type(X) is TensorDataset and X.tensors[0].ndim == 2:
         X = X.tensors[0]
-    if isinstance(X, torch.Tensor):
-        X = to_numpy(X)
+    if isinstance(X, _WRAPPED):
+        X = as_array(X)
     if not sparse.issparse(X) and len(getattr(X, "shape", ())) == 2 and X.shape[1] == 1:
         column = np.asarray(columns_of(X)[0])
         X = column if len(column) and _is_image(column[0]) else X
@@ -132,7 +140,9 @@ def _classify(X: Any, input_shape: tuple[int, ...] | None) -> tuple[Any, bool]:
     if items and len(X):
         if _is_image(X[0]):
             return X, True
-        if isinstance(X, Dataset) or unwrap(X[0])[0] is not X[0]:
+        if isinstance(next((item for item in X if pd.notna(item) is not False), None), str):
+            X = np.array(X, dtype=object)[:, None]  # texts, as one column
+        elif isinstance(X, Dataset) or unwrap(X[0])[0] is not X[0]:
             X = stack_inputs([X[i] for i in range(len(X))])
     X = as_table(X)
     if input_shape is None:

@@ -1,7 +1,7 @@
 """Images in any layout and range, as (channels, height, width) with values in [0, 1]."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -13,9 +13,9 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from skimbal._inputs._items import decode, is_path, is_picture, picture_shape, unwrap
-from skimbal._inputs._rows import row_keys
-from skimbal._inputs._sources import ArraySource, LazySource, Reader, Source
+from skimbal._inputs._items import decode, is_deep, is_path, is_picture, picture_shape, unwrap
+from skimbal._inputs._rows import byte_keys
+from skimbal._inputs._sources import ArraySource, LazySource, Reader, Source, TensorSource
 
 #: Larger images are shrunk to this longest side, unless the user has chosen a size.
 MAX_SIDE = 256
@@ -54,31 +54,52 @@ class ImageReader(Reader):
     low: float
     high: float
     from_floats: bool
+    #: The values that are read as 0 and 1 in an image that is not 8-bit.
+    black: float = 0.0
+    white: float = 255.0
+    #: Whether some training image was nearly black.
+    dark: bool = False
 
     @classmethod
     def for_data(cls, X: Any, input_shape: tuple[int, ...] | None, shrink: bool) -> Self:
         """Make a reader for an array of images or a sequence of single ones."""
         if is_pixel_array(X):
-            shape, arrays = channels_first(X.shape[1:]), [X]
+            shape, wide = channels_first(X.shape[1:]), _check_dtype(X) != np.uint8
         else:
             probed = np.unique(np.linspace(0, len(X) - 1, _N_PROBED).astype(int))
             items = [unwrap(X[i])[0] for i in probed.tolist()]
+            pictures = [item for item in items if is_picture(item)]
             arrays = [np.asarray(i) for i in items if not is_picture(i) and np.ndim(i) > 1]
-            shapes = [picture_shape(item) for item in items if is_picture(item)]
-            shapes += [channels_first(array.shape) for array in arrays]  # type: ignore[misc]
+            shapes = [*map(picture_shape, pictures), *(channels_first(a.shape) for a in arrays)]
             channels = max(shape[0] for shape in shapes)
             if channels == 1 and not arrays:  # a few colour files must not lose their colour
-                every = (unwrap(X[i])[0] for i in range(len(X)))
-                channels = max(picture_shape(item)[0] for item in every if is_picture(item))
+                channels = max(picture_shape(item)[0] for item in _items(X) if is_picture(item))
             shape = (channels, *np.median(shapes, axis=0)[1:].astype(int).tolist())
+            wide = any(_check_dtype(array) != np.uint8 for array in arrays)
+            wide = wide or (not arrays and all(map(is_deep, pictures)))
         ratio = min(1.0, MAX_SIDE / max(shape[1:])) if shrink else 1.0
         wanted = (shape[0], *(max(1, round(side * ratio)) for side in shape[1:]))
         if input_shape is not None:
             wanted = channels_first(input_shape)
-        wide = [array for array in arrays if _check_dtype(array) != np.uint8]
-        low = min((float(array.min()) for array in wide), default=0.0)
-        high = max((float(array.max()) for array in wide), default=255.0)
-        return cls(math.prod(shape), shape, wanted, input_shape, low, high, bool(wide))
+        reader = cls(math.prod(shape), shape, wanted, input_shape, 0.0, 255.0, wide)
+        if wide:
+            parts = (
+                [X]
+                if is_pixel_array(X)
+                else (decode(i, wanted) if is_picture(i) else i for i in _items(X))
+            )
+            reader._fit_range(np.asarray(part) for part in parts if np.ndim(part) > 1)
+        return reader
+
+    def _fit_range(self, arrays: Iterable[NDArray]) -> None:
+        ends = np.array([(a.dtype != np.uint8, a.min(), a.max()) for a in arrays], dtype=float)
+        ends = ends[ends[:, 0] > 0] if ends[:, 0].any() else ends
+        self.low, self.high = float(ends[:, 1].min()), float(ends[:, 2].max())
+        extent = max(self.high, -self.low)
+        if extent <= (16 if self.low < 0 else 2):
+            self.white = 1.0
+        elif extent > 300 and self.high > self.low:  # a scan's values may fill a sliver of 16 bits
+            self.black, self.white = self.low, self.high
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -87,15 +108,7 @@ class ImageReader(Reader):
     @property
     def standardised(self) -> bool:
         """Whether the user has centred the pixels already."""
-        return self.low < -0.25 * self.high
-
-    @property
-    def _white(self) -> float:
-        """The value that is read as 1 in an array that is not 8-bit."""
-        extent = max(self.high, -self.low)
-        if extent <= (16 if self.low < 0 else 2):
-            return 1.0
-        return extent if extent > 300 else 255.0
+        return self.low < -0.25 * self.high and not self.black
 
     def open(self, X: Any, cache_bytes: float = 0) -> Source:
         if is_pixel_array(X):
@@ -109,7 +122,9 @@ class ImageReader(Reader):
 
         files = isinstance(X, (list, np.ndarray)) and all(is_path(item) for item in X)
         threaded = math.prod(self.found_shape[1:]) >= _WORTH_THREADS
-        return LazySource(len(X), self.shape, partial(self._load, X), files, cache_bytes, threaded)
+        dtype = torch.float32 if self.from_floats else torch.uint8
+        load = partial(self._load, X)
+        return LazySource(len(X), self.shape, load, files, cache_bytes, threaded, dtype)
 
     def _load(self, X: Any, rows: NDArray) -> Tensor:
         images: list[NDArray] = []
@@ -129,7 +144,7 @@ class ImageReader(Reader):
         if not isinstance(item, np.ndarray) or item.ndim not in (2, 3):
             return None
         # Among wide-ranging images, one that was scaled down shows only when it is checked alone.
-        checkable = item.dtype == np.uint8 or (self.from_floats and self._white == 1)
+        checkable = item.dtype == np.uint8 or (self.from_floats and self.white == 1)
         return (
             (item.shape, item.dtype) if checkable and item.size == math.prod(self.shape) else None
         )
@@ -140,7 +155,14 @@ class ImageReader(Reader):
         if not picture and np.ndim(item) not in (2, 3):
             raise ValueError(f"Row {row} of X is not an image: {item!r:.60}")
         image = decode(item, self.shape) if picture else np.asarray(item)
-        if picture and not self.from_floats and image.shape == (*self.shape[1:], self.shape[0]):
+        if picture and not self.from_floats and image.dtype.kind in "iu" and image.itemsize > 1:
+            image = (image.clip(0, 65535) / 257).round().astype(np.uint8)  # as the others look
+        if (
+            picture
+            and not self.from_floats
+            and image.dtype == np.uint8
+            and image.shape == (*self.shape[1:], self.shape[0])
+        ):
             return image
         return self._convert(image[None], last=picture)[0].permute(1, 2, 0).numpy()
 
@@ -152,29 +174,39 @@ class ImageReader(Reader):
         if array.ndim != 4 or channels != self.shape[0]:
             raise ValueError(f"X has {channels} channels, but the fit had {self.shape[0]}.")
         if _check_dtype(array) == np.uint8:
-            if self.standardised or self._white > 255:
+            if self.standardised or self.black or self.white > 255:
                 raise ValueError(f"X has 8-bit pixels, but the fit had {self._range}.")
             return self._resize(_to_tensor(np.array(array), last))
         with np.errstate(over="ignore"):
-            images = _to_tensor(array.astype(np.float32), last)
-        return self._resize(images.div_(self._white_for(images)))
-
-    def _white_for(self, images: Tensor) -> float:
-        """Check that float pixels are on the training scale, and return what stands for 1."""
-        low, high = (float(bound) for bound in images.aminmax())
-        if not math.isfinite(low + high):
+            values = array - np.float64(self.black) if self.black else array
+            images = _to_tensor(values.astype(np.float32), last)
+        low, high = (bound + self.black for bound in images.flatten(1).aminmax(dim=1))
+        if not (low + high).isfinite().all():
             raise ValueError("Input X contains NaN or infinity among its pixels.")
-        if not self.from_floats and low > -0.25 * max(high, 1) and high <= 300:
-            return 1.0 if high <= 2 else 255.0
+        if self.from_floats:
+            self._check_scale(images, float(low.min()), float(high.max()))
+            return self._resize(images.div_(self.white - self.black))
+        if float(low.min()) <= -0.25 * max(float(high.max()), 1) or float(high.max()) > 300:
+            raise self._other_scale(float(low.min()), float(high.max()))
+        # After an 8-bit fit, floats may run to 1 or to 255. Each image is judged alone.
+        whole = (images.frac() == 0).flatten(1).all(1)
+        to_one = torch.where(whole, (high <= 1) & (not self.dark), high <= 1.25)
+        return self._resize(images.div_(torch.where(to_one, 1.0, 255.0).float().view(-1, 1, 1, 1)))
+
+    def _check_scale(self, images: Tensor, low: float, high: float) -> None:
         extent = max(self.high, -self.low, 1.0)
         too_wide = max(high, -low) > 8 * extent or (self.low >= 0 and low < -0.25 * extent)
-        too_narrow = extent > 32 and max(high, -low) < 16 and (low < -0.25 or high <= 1)
-        if too_wide or not self.from_floats or (too_narrow and images.frac().any()):
-            raise ValueError(
-                f"X has pixel values in [{low:g}, {high:g}], but the fit had {self._range}. "
-                "Scale them the same way."
-            )
-        return self._white
+        narrow = (
+            extent > 32 and max(high, -low) < 16 and (low < -0.25 or (high <= 1 and not self.dark))
+        )
+        if too_wide or (narrow and (images.double() + self.black).frac().abs().max() > 1e-3):
+            raise self._other_scale(low, high)
+
+    def _other_scale(self, low: float, high: float) -> ValueError:
+        return ValueError(
+            f"X has pixel values in [{low:g}, {high:g}], but the fit had {self._range}. "
+            "Scale them the same way."
+        )
 
     @property
     def _range(self) -> str:
@@ -185,8 +217,8 @@ class ImageReader(Reader):
             return images
         return F.interpolate(images, self.shape[1:], mode="bilinear", antialias=True)
 
-    def survey(self, chunks: Iterable[Tensor]) -> NDArray:
-        keys = []
+    def scan(self, chunks: Iterable[Tensor]) -> tuple[NDArray, Source | None]:
+        keys, thumbnails, dark, self.dark = [], [], False, self.from_floats
         for chunk in chunks:
             pixels = list(chunk.permute(0, 2, 3, 1).contiguous().flatten(1).numpy())
             if chunk.dtype != torch.uint8:  # 8-bit images get one key however they are stored
@@ -195,15 +227,24 @@ class ImageReader(Reader):
                     whole if np.allclose(whole / np.float32(255), image, 1e-3, 0) else image
                     for whole, image in zip(as_bytes, pixels, strict=True)
                 ]
-            keys.append(row_keys(pixels))
-        return np.concatenate(keys)
+            keys.append(byte_keys(pixels))
+            images = self.transform(chunk)
+            dark = dark or bool(images.amax((1, 2, 3)).min() < 1 / 16)
+            small = F.adaptive_avg_pool2d(images, 8).flatten(1)
+            thumbnails.append(F.normalize(small - small.mean(1, keepdim=True)))  # at any exposure
+        self.dark = dark
+        return np.concatenate(keys), TensorSource(torch.cat(thumbnails))
 
-    def learn(self, source: Source, sample: NDArray) -> None:
+    def fit(self, source: Source, rows: NDArray, weights: NDArray) -> None:
         """Images need no statistics: each backbone normalises its own input."""
 
-    def prepare(self, raw: Tensor) -> Tensor:
+    def transform(self, raw: Tensor) -> Tensor:
         raw = raw.permute(0, 2, 3, 1).contiguous()
         return (raw.float().div_(255) if raw.dtype == torch.uint8 else raw).permute(0, 3, 1, 2)
+
+
+def _items(X: Any) -> Iterator[Any]:
+    return (unwrap(X[i])[0] for i in range(len(X)))
 
 
 def _check_dtype(array: NDArray) -> np.dtype:

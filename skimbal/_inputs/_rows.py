@@ -1,5 +1,7 @@
-"""Which rows a fit uses: their weights, copies, folds and order."""
+"""Which rows a fit uses: their weights, copies and order."""
 
+from collections.abc import Iterable
+from functools import lru_cache
 from hashlib import sha256
 from itertools import pairwise
 from typing import Any
@@ -9,12 +11,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import check_array
 
+from skimbal._inputs._items import as_array
 from skimbal._inputs._targets import class_counts
-
-# A class with fewer rows than this is never held out.
-_SMALLEST_HELD_OUT = 3
-# Rows with up to this many columns are hashed faster by NumPy than one by one.
-_NARROW = 64
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
@@ -24,7 +22,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
     weights = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+        as_array(sample_weight), ensure_2d=False, dtype=np.float64, input_name="sample_weight"
     )
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
@@ -35,32 +33,36 @@ def read_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
     return weights
 
 
-def row_keys(rows: Any) -> NDArray[np.uint64]:
-    """Return a 64-bit hash of the bytes of each row."""
-    if isinstance(rows, np.ndarray) and rows.shape[1] <= _NARROW and rows.itemsize >= 4:
-        return _mixed_columns(rows.view(f"u{rows.itemsize}"))
-    digests = b"".join([sha256(row).digest() for row in rows])
+def byte_keys(rows: Iterable[NDArray]) -> NDArray[np.uint64]:
+    """Return a 64-bit hash of the bytes of each array."""
+    digests = b"".join([sha256(row.data).digest() for row in rows])
     return np.frombuffer(digests, dtype="<u8")[::4].copy()
 
 
-def _mixed_columns(words: NDArray) -> NDArray[np.uint64]:
-    """Hash all rows at once, by SplitMix64's mixing of one column after another."""
-    keys = np.full(len(words), 0x9E3779B97F4A7C15, dtype=np.uint64)
-    for column in words.T:
-        keys += column
-        for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
-            keys ^= keys >> shift
-            keys *= factor
+def matrix_keys(X: Any) -> NDArray[np.uint64]:
+    """Return a hash of the values in each row of a dense or CSR matrix."""
+    if sparse.issparse(X):
+        X = X.sorted_indices()
+        entries = np.c_[X.indices, X.data]
+        return byte_keys(entries[start:end] for start, end in pairwise(X.indptr))
+    # The NH hash: a sum of products of 32-bit halves, each shifted by its own random number.
+    shifts = _shifts(2 * X.shape[1])
+    step, keys = max(1, 2**15 // X.shape[1]), np.empty(len(X), dtype=np.uint64)
+    for top in range(0, len(X), step):
+        values = np.add(X[top : top + step], 0.0, dtype=np.float64, order="C")  # so -0.0 is 0.0
+        halves = values.view(np.uint32) + shifts
+        keys[top : top + step] = np.einsum(
+            "ij,ij->i", halves[:, ::2], halves[:, 1::2], dtype=np.uint64
+        )
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
+        keys ^= keys >> shift  # SplitMix64's mixing, so that sorted keys are in random order
+        keys *= factor
     return keys
 
 
-def matrix_keys(X: Any) -> NDArray[np.uint64]:
-    """Return a hash of each row of a dense or CSR matrix."""
-    if not sparse.issparse(X):
-        return row_keys(np.ascontiguousarray(X))
-    X = X.sorted_indices()
-    entries = np.c_[X.indices, X.data]
-    return row_keys(entries[start:end] for start, end in pairwise(X.indptr))
+@lru_cache(maxsize=4)
+def _shifts(n: int) -> NDArray[np.uint32]:
+    return np.random.default_rng(0).integers(2**32, size=n, dtype=np.uint32)
 
 
 def merge_rows(keys: NDArray, codes: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
@@ -75,12 +77,16 @@ def merge_rows(keys: NDArray, codes: NDArray, weights: NDArray) -> tuple[NDArray
     return order[new], np.add.reduceat(weights[order], np.flatnonzero(new))
 
 
-def epoch_length(weights: NDArray) -> int:
-    """Return how many rows these stand for: whole weights count as copies, within reason."""
+def count_copies(weights: NDArray) -> NDArray:
+    """Return for how many rows each stands: whole weights count as copies, and others as one."""
     if (weights % 1).any() or weights.max() > 2**53:
-        return len(weights)
-    copies = weights.sum() / np.gcd.reduce(weights.astype(np.int64))
-    return int(min(copies, max(4 * len(weights), 4096)))
+        return (weights > 0).astype(float)
+    return weights / np.gcd.reduce(weights.astype(np.int64))
+
+
+def epoch_length(weights: NDArray) -> int:
+    """Return how many rows these stand for, within reason."""
+    return int(min(count_copies(weights).sum(), max(4 * len(weights), 4096)))
 
 
 def curriculum_weights(codes: NDArray, weights: NDArray, exponent: float) -> NDArray:
@@ -107,30 +113,3 @@ def draw_rows(weights: NDArray, n_draws: int, rng: np.random.Generator) -> NDArr
     ends = np.cumsum(weights / weights.max())
     points = (np.arange(n_draws) + rng.uniform(0.01, 0.99)) * (ends[-1] / n_draws)
     return np.searchsorted(ends, points, side="right")
-
-
-def _stratified_order(codes: NDArray, rng: np.random.Generator) -> tuple[NDArray, NDArray, NDArray]:
-    """Shuffle rows within their rarest label; return the order, places in it and its sizes."""
-    labels = codes + 1 + np.arange(codes.shape[1]) * (codes.max() + 2)
-    sizes = np.where(codes < 0, len(codes) + 1, np.bincount(labels.ravel())[labels])
-    rarest = labels[np.arange(len(codes)), sizes.argmin(axis=1)]
-    order = np.lexsort((rng.random(len(codes)), rarest))
-    place = np.arange(len(codes)) - np.searchsorted(rarest[order], rarest[order])
-    return order, place, sizes.min(axis=1)[order]
-
-
-def assign_folds(codes: NDArray, n_folds: int, rng: np.random.Generator) -> NDArray:
-    """Give each row a stratified fold, or -1 if it is too rare to be left out of training."""
-    order, _, size = _stratified_order(codes, rng)
-    folds = np.empty(len(codes), dtype=np.int64)
-    folds[order] = np.where(size < _SMALLEST_HELD_OUT, -1, np.arange(len(codes)) % n_folds)
-    return folds
-
-
-def hold_out(codes: NDArray, fraction: float, rng: np.random.Generator) -> NDArray:
-    """Mark a stratified share of the rows, leaving every class at least one."""
-    order, place, size = _stratified_order(codes, rng)
-    crosses = np.floor((place + 1) * fraction + 0.5) > np.floor(place * fraction + 0.5)
-    held = np.empty(len(codes), dtype=bool)
-    held[order] = crosses & (place > 0) & (size >= _SMALLEST_HELD_OUT)
-    return held

@@ -1,34 +1,169 @@
-"""Column scaling that outliers cannot spoil."""
+"""From a table's numbers to a network's input, in a way that outliers cannot spoil."""
+
+from typing import Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from scipy.special import ndtr, ndtri
+from torch import Tensor, nn
 
 # Scaled values approach, and never pass, this many spreads from the centre.
 _CLIP = 3.0
+_MOST_AMOUNTS = 128
+# Wider tables, such as embeddings, get no ranks.
+_MOST_RANKED = 256
+_N_KNOTS = 63
 
 
-def robust_statistics(sample: NDArray, half_range: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """Return each column's median, its spread, and whether it has more than two values.
+class TableFeatures(nn.Module):
+    """Scaled numbers, their ranks, a flag for each column that had gaps, and one-hot values.
+
+    All are centred on their means in training. ``method`` is "robust" for the distance from the
+    median in interquartile ranges, smoothly clipped; "centre" for that distance alone; or "none".
+    """
+
+    numeric: Tensor
+    centre: Tensor
+    spread: Tensor
+    #: The columns that get ranks; values of each; and the start, rank and slope of each segment.
+    ranked: Tensor
+    knots: Tensor
+    segments: Tensor
+    missing_columns: Tensor
+    #: The columns and values that have a feature of their own: 1 where a row has that value.
+    marked_columns: Tensor
+    marked_values: Tensor
+    offset: Tensor
+    #: Positions in the output of the features that vary smoothly.
+    continuous: Tensor
+
+    def __init__(self, method: str, **arrays: NDArray) -> None:
+        super().__init__()
+        self.method = method
+        for name, array in arrays.items():
+            self.register_buffer(name, torch.tensor(array))
+
+    @classmethod
+    def fit(
+        cls,
+        sample: NDArray,
+        numeric: NDArray,
+        half_range: NDArray,
+        missing_columns: NDArray,
+        marks: list[tuple[int, float]],
+        method: str,
+        extras: bool,
+    ) -> Self:
+        """Learn from a sample of rows; without ``extras``, each number stays one feature."""
+        values = np.sort(sample[:, numeric], axis=0)  # NaN sorts last
+        centre, spread, varied = robust_statistics(values, half_range[numeric])
+        continuous = np.flatnonzero(varied)
+        has_ranks = extras and method == "robust" and len(continuous) <= _MOST_RANKED
+        ranked = continuous if has_ranks else continuous[:0]
+        knots, segments = _rank_curves(values[:, ranked])
+        marks = marks + (_repeated_amounts(sample, numeric[continuous]) if extras else [])
+        features = cls(
+            method,
+            numeric=numeric,
+            centre=centre,
+            spread=spread,
+            ranked=numeric[ranked],
+            knots=knots,
+            segments=segments,
+            missing_columns=missing_columns if extras else missing_columns[:0],
+            marked_columns=np.array([j for j, _ in marks], dtype=np.int64),
+            marked_values=np.array([value for _, value in marks], dtype=np.float32),
+            offset=np.zeros((), dtype=np.float32),
+            continuous=len(numeric) + np.arange(len(ranked)) if has_ranks else continuous,
+        )
+        features.offset = features(torch.from_numpy(sample)).mean(0) * (method == "robust")
+        return features
+
+    @property
+    def sources(self) -> Tensor:
+        """The column that each feature comes from."""
+        return torch.cat([self.numeric, self.ranked, self.missing_columns, self.marked_columns])
+
+    def forward(self, raw: Tensor) -> Tensor:
+        values = raw if len(self.numeric) == raw.shape[1] else raw.index_select(1, self.numeric)
+        if self.method == "none":
+            parts = [torch.where(values.isnan(), self.centre, values).float()]
+        elif self.method == "centre":
+            parts = [_without_gaps((values - self.centre).float())]
+        else:
+            parts = [soft_clip(_without_gaps(((values - self.centre) / self.spread).float()))]
+        if len(self.ranked):
+            parts.append(self._ranks(raw.T.index_select(0, self.ranked)).T)
+        if len(self.missing_columns):
+            parts.append(raw.index_select(1, self.missing_columns).isnan().float())
+        if len(self.marked_columns):
+            marked = raw.index_select(1, self.marked_columns).float()
+            parts.append((marked == self.marked_values).float())
+        return torch.cat(parts, dim=1) - self.offset
+
+    def _ranks(self, columns: Tensor) -> Tensor:
+        if torch.onnx.is_in_onnx_export():  # ONNX has no binary search
+            place = (columns[..., None] > self.knots[:, None]).sum(-1)
+        else:
+            place = torch.searchsorted(self.knots, columns.contiguous())
+        start, rank, slope = (part.gather(1, place) for part in self.segments)
+        return _without_gaps(torch.addcmul(rank, slope, columns - start).float())
+
+
+def _without_gaps(x: Tensor) -> Tensor:
+    return torch.where(x.isnan(), 0.0, x)
+
+
+def robust_statistics(ordered: NDArray, half_range: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """Return each sorted column's median, its spread, and whether it has more than two values.
 
     The spread is the interquartile range. For a mostly constant column it is half of what the
     other values typically differ by, or ``half_range`` if the sample has none. For a constant
     column it is infinity, which makes it zero. NaN is passed over.
     """
-    values = np.sort(sample, axis=0)  # NaN sorts last
-    lower, median, upper = _quantiles(values, [0.25, 0.5, 0.75])
-    distances = np.abs(values / 2 - median / 2)
+    lower, median, upper = _quantiles(ordered, [0.25, 0.5, 0.75])
+    spread, flat = 2 * np.minimum(upper / 2 - lower / 2, 1e38), upper <= lower
+    distances = np.abs(ordered[:, flat] / 2 - median[flat] / 2)
     (typical,) = _quantiles(np.sort(np.where(distances > 0, distances, np.nan), axis=0), [0.5])
-    spread = np.where(typical > 0, typical, half_range)
-    spread = np.where(upper > lower, 2 * np.minimum(upper / 2 - lower / 2, 1e38), spread)
-    continuous = (values[1:] > values[:-1]).sum(axis=0) > 1
-    return median, np.where(spread > 0, spread, np.inf).astype(np.float32), continuous
+    spread[flat] = np.where(typical > 0, typical, half_range[flat])
+    continuous = (ordered[1:] > ordered[:-1]).sum(axis=0) > 1
+    return median, np.where(spread > 0, spread, np.inf).astype(ordered.dtype), continuous
 
 
-def _quantiles(ordered: NDArray, shares: list[float]) -> NDArray:
+def _quantiles(ordered: NDArray, shares: list[float] | NDArray) -> NDArray:
     last = np.maximum((~np.isnan(ordered)).sum(axis=0) - 1, 0)
     places = np.round(np.array(shares)[:, None] * last).astype(int)
     return np.nan_to_num(np.take_along_axis(ordered, places, axis=0))
+
+
+def _rank_curves(ordered: NDArray) -> tuple[NDArray, NDArray]:
+    """Return piecewise linear maps from values to normal scores, which resolve the tails too."""
+    knots = np.full((ordered.shape[1], _N_KNOTS), np.inf)
+    segments = np.zeros((3, ordered.shape[1], _N_KNOTS + 1))
+    candidates = _quantiles(ordered, ndtr(np.linspace(-3.7, 3.7, _N_KNOTS)))
+    for j, column in enumerate(ordered.T):
+        column, points = column[~np.isnan(column)], np.unique(candidates[:, j])
+        places = np.searchsorted(column, points) + np.searchsorted(column, points, side="right")
+        ranks, n = ndtri(places / (2 * len(column))) * 0.7, len(points)
+        knots[j, :n] = points
+        slopes = np.r_[0, np.diff(ranks) / np.diff(points), 0]
+        segments[:, j, : n + 1] = np.r_[points[0], points], np.r_[ranks[0], ranks], slopes
+    return knots, segments
+
+
+def _repeated_amounts(sample: NDArray, columns: NDArray) -> list[tuple[int, float]]:
+    """Return the values that recur in mostly constant columns, the commonest first.
+
+    In a column such as fees or gains, an exact amount often stands for a kind of case.
+    """
+    found = []
+    for j in columns.tolist() if len(columns) <= _MOST_AMOUNTS else ():
+        values, counts = np.unique(sample[~np.isnan(sample[:, j]), j], return_counts=True)
+        if counts.max() > 0.75 * counts.sum():
+            recurring = (counts >= 4) & (counts < counts.max())
+            found += [(-n, j, v) for v, n in zip(values[recurring], counts[recurring], strict=True)]
+    return [(j, value) for _, j, value in sorted(found)[:_MOST_AMOUNTS]]
 
 
 def soft_clip(x: Tensor) -> Tensor:

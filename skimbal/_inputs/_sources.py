@@ -33,7 +33,7 @@ class Source(ABC):
 
     @abstractmethod
     def take(self, rows: NDArray) -> Tensor:
-        """Return the given rows: float32, or uint8 for 8-bit pixels."""
+        """Return the given rows: float64 for a table, and uint8 or float32 for pixels."""
 
     def chunks(self, rows: NDArray, verbose: bool | int | str = False) -> Iterator[Tensor]:
         """Yield the given rows, a chunk at a time."""
@@ -49,7 +49,10 @@ class Source(ABC):
         first = self.take(rows[:1])
         if first.nbytes * len(self) > torch.cuda.mem_get_info(device)[0] / 3:
             return self
-        return TensorSource(torch.cat([chunk.to(device) for chunk in self.chunks(rows)]))
+        try:
+            return TensorSource(torch.cat([chunk.to(device) for chunk in self.chunks(rows)]))
+        except torch.OutOfMemoryError:  # another process took the room, so the rows stream
+            return self
 
 
 class ArraySource(Source):
@@ -93,13 +96,16 @@ class LazySource(Source):
         shareable: bool,
         cache_bytes: float,
         threaded: bool,
+        dtype: torch.dtype,
     ) -> None:
         super().__init__(n_rows, shape)
         self.load, self.threaded = load, threaded
         self.prefetch = shareable
-        n_cached = min(n_rows, int(cache_bytes // math.prod(shape))) if shareable else 0
+        n_cached = (
+            min(n_rows, int(cache_bytes // (math.prod(shape) * dtype.itemsize))) if shareable else 0
+        )
         channels, height, width = shape
-        cache = torch.empty(n_cached, height, width, channels, dtype=torch.uint8)
+        cache = torch.empty(n_cached, height, width, channels, dtype=dtype)
         self.cache = cache.permute(0, 3, 1, 2)
         self.cached = np.zeros(n_rows, dtype=bool)
 
@@ -114,6 +120,8 @@ class LazySource(Source):
             return self.cache[rows]
         missing = rows[~hit]
         loaded = self._load_in_threads(missing) if self.threaded else self.load(missing)
+        if loaded.dtype != self.cache.dtype:  # a deep file among 8-bit ones, or the reverse
+            return self.load(rows)
         kept = missing < len(self.cache)
         self.cache[missing[kept]] = loaded[kept]
         self.cached[missing[kept]] = True
@@ -149,15 +157,15 @@ class Reader(ABC):
         """Check that ``X`` is like the training data, and return its rows."""
 
     @abstractmethod
-    def survey(self, chunks: Iterable[Tensor]) -> NDArray:
-        """Read the training rows once, and return a key for each that equal rows share."""
+    def scan(self, chunks: Iterable[Tensor]) -> tuple[NDArray, Source | None]:
+        """Read training rows once; return a key that equal ones share, and any thumbnails."""
 
     @abstractmethod
-    def learn(self, source: Source, sample: NDArray) -> None:
-        """Learn what ``prepare`` needs from a representative sample of row numbers."""
+    def fit(self, source: Source, rows: NDArray, weights: NDArray) -> None:
+        """Learn what ``transform`` needs."""
 
     @abstractmethod
-    def prepare(self, raw: Tensor) -> Tensor:
+    def transform(self, raw: Tensor) -> Tensor:
         """Turn raw rows into a network's float32 input, on their own device."""
 
 
@@ -165,6 +173,6 @@ def flattened(reader: Reader, source: Source) -> Source:
     """Return a source of the same rows, prepared and flattened as they are fetched."""
 
     def convert(rows: NDArray) -> Tensor:
-        return reader.prepare(source.take(rows)).flatten(1)
+        return reader.transform(source.take(rows)).flatten(1)
 
     return ArraySource(np.arange(len(source)), (math.prod(reader.shape),), convert)

@@ -1,4 +1,4 @@
-"""Tables: arrays, frames and sparse matrices, scaled robustly for a network."""
+"""Tables: arrays, frames and sparse matrices."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,14 +11,20 @@ from scipy import sparse
 from sklearn.utils import check_array
 from torch import Tensor
 
-from skimbal._inputs._columns import encode_columns, is_frame, learn_categories
-from skimbal._inputs._rows import row_keys
-from skimbal._inputs._scaling import robust_statistics, soft_clip
+from skimbal._inputs._categories import Category, Targets
+from skimbal._inputs._columns import choose_rules, rule_from_state, rule_state
+from skimbal._inputs._frames import is_frame, series_of
+from skimbal._inputs._numbers import Column, Number
+from skimbal._inputs._rows import count_copies, draw_rows, epoch_length, matrix_keys
+from skimbal._inputs._scaling import TableFeatures
 from skimbal._inputs._sources import ArraySource, Reader, Source
+from skimbal._inputs._times import holds_times, read_seconds
 
 #: The columns of a wider sparse matrix are added together into this many.
 FOLDED_WIDTH = 2**14
-_MOST_AMOUNTS = 128
+# A column with more categories than the first has one-hot features for only the second.
+_ALL_ONE_HOT, _SOME_ONE_HOT = 256, 32
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def as_table(X: Any) -> Any:
@@ -32,139 +38,148 @@ def as_table(X: Any) -> Any:
     return table
 
 
-def _unset() -> NDArray:
-    return np.zeros(0, dtype=np.int64)
-
-
 @dataclass
 class TableReader(Reader):
     """Reads tables.
 
-    A prepared row holds the numeric columns, centred on their medians, divided by their
-    interquartile ranges and smoothly clipped; then a flag for each that had gaps; then the
-    categories and recurring amounts, one-hot. Gaps are read as the median.
+    A raw row is float64: a number for each column, and then what the columns' rules derive.
     """
 
     kind = "table"
 
     n_features: int
-    categories: dict[int, list[str]]
+    #: For each column that does not hold numbers, how it is read.
+    rules: dict[int, Column]
     #: For a very wide sparse matrix: the columns in use, most often used first.
     folded: NDArray | None
-    scale: bool
-    #: Whether a numeric column may become more than one feature.
-    add_features: bool
-    numeric: NDArray = field(default_factory=_unset)
-    gappy: NDArray = field(default_factory=_unset)
-    #: Positions among the numeric columns of those with more than two values.
-    continuous: NDArray = field(default_factory=_unset)
-    #: The columns and values that have a feature of their own: 1 where a row has that value.
-    marked_columns: NDArray = field(default_factory=_unset)
-    marked_values: NDArray = field(default_factory=_unset)
-    centre: NDArray = field(default_factory=_unset)
-    spread: NDArray = field(default_factory=_unset)
-    offset: NDArray = field(default_factory=_unset)
+    #: See :class:`TableFeatures`.
+    method: str
+    extras: bool
+    features: TableFeatures = field(init=False, repr=False)
 
     @classmethod
-    def for_data(cls, X: Any, weights: NDArray, scale: bool, keep_columns: bool) -> Self:
-        """Make a reader for a table; with ``keep_columns``, numeric columns stay one to one."""
-        folded = None
-        if sparse.issparse(X) and X.shape[1] > FOLDED_WIDTH and not keep_columns:
+    def for_data(cls, X: Any, weights: NDArray, method: str, extras: bool) -> Self:
+        """Make a reader for a table; without ``extras``, numeric columns stay one to one."""
+        folded, rules = None, {}
+        if sparse.issparse(X) and X.shape[1] > FOLDED_WIDTH and extras:
             use = (X != 0).T @ weights
             folded = np.argsort(-use, kind="stable")[: max(1, np.count_nonzero(use))]
-        return cls(X.shape[1], learn_categories(X, weights), folded, scale, not keep_columns)
+        if is_frame(X) or X.dtype.kind not in "biuf":
+            rules = choose_rules(series_of(X), count_copies(weights), extras)
+        return cls(X.shape[1], rules, folded, method, extras)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (len(self.numeric) + len(self.gappy) + len(self.marked_values),)
+        return tuple(self.features.offset.shape)
+
+    @property
+    def sources(self) -> NDArray:
+        """The column of ``X`` that each feature comes from."""
+        n_own = self.n_features if self.folded is None else min(len(self.folded), FOLDED_WIDTH)
+        derived = [j for j, rule in self.rules.items() for _ in range(rule.width)]
+        return np.array([*range(n_own), *derived])[self.features.sources.numpy(force=True)]
 
     def open(self, X: Any, cache_bytes: float = 0) -> Source:
         """Return the rows of what :func:`as_table` made."""
         if X.shape[1] != self.n_features:
             raise ValueError(f"X has {X.shape[1]} features, but the fit had {self.n_features}.")
-        if is_frame(X) and not self.categories and all(map(_is_plain, set(X.dtypes))):
+        if is_frame(X) and not self.rules and all(map(_is_plain, set(X.dtypes))):
             X = np.ascontiguousarray(X.to_numpy())
-        if self.categories or is_frame(X) or X.dtype.kind not in "biuf":
-            X = encode_columns(X, self.categories)
+        if self.rules or is_frame(X) or X.dtype.kind not in "biuf":
+            X = self._parse(X)
         if self.folded is not None:
             n = len(self.folded)
             fold = (np.ones(n, np.float32), (self.folded, np.arange(n) % FOLDED_WIDTH))
             X = X @ sparse.csr_array(fold, shape=(self.n_features, min(n, FOLDED_WIDTH)))
-        return ArraySource(X, X.shape[1:], _to_float32)
+        return ArraySource(X, X.shape[1:], _to_float64)
 
-    def survey(self, chunks: Iterable[Tensor]) -> NDArray:
-        keys, low, high = [], np.float32(np.nan), np.float32(np.nan)
-        gaps: Any = False
-        for chunk in chunks:
-            values = chunk.numpy() + np.float32(0)  # makes -0.0 equal to 0.0
-            keys.append(row_keys(values))
+    def _parse(self, X: Any) -> NDArray:
+        parsed, derived = np.empty(X.shape), []
+        for j, column in enumerate(series_of(X)):
+            rule = self.rules.get(j, Number())
+            as_seconds = j not in self.rules and holds_times(column)
+            parsed[:, j] = read_seconds(column, None)[0] if as_seconds else rule.parse(column)
+            if rule.width:
+                derived.append(rule.derive(column, parsed[:, j]))
+            if (np.abs(parsed[:, j]) > _LARGEST).any():
+                raise ValueError(
+                    f"Column {column.name!r} contains infinity or a value too large for float32."
+                )
+        return np.concatenate([parsed, *derived], axis=1) if derived else parsed
+
+    def scan(self, chunks: Iterable[Tensor]) -> tuple[NDArray, Source | None]:
+        keys = [matrix_keys(chunk.numpy()[:, : self.n_features]) for chunk in chunks]
+        return np.concatenate(keys), None
+
+    def numeric_columns(self, width: int) -> NDArray:
+        """Return which of a raw row's first ``width`` values are amounts, and not codes."""
+        codes = [j for j, rule in self.rules.items() if rule.kind != "time"]
+        return np.setdiff1d(np.arange(width), codes).astype(np.int64)
+
+    def fit_rules(self, X: Any, source: Source, rows: NDArray, targets: Targets) -> Source:
+        """Learn from the labels of some rows, and return those rows as if they were new."""
+        raw, columns, derived = source.take(rows).numpy()[:, : self.n_features], series_of(X), []
+        for j, rule in self.rules.items():
+            column = columns[j].iloc[rows]
+            derived.append(
+                rule.fit(column, targets) if rule.supervised else rule.derive(column, raw[:, j])
+            )
+        raw = np.concatenate([raw, *derived], axis=1)
+        return ArraySource(raw, raw.shape[1:], _to_float64)
+
+    def fit(self, source: Source, rows: NDArray, weights: NDArray) -> None:
+        low = high = np.full(source.shape, np.nan)
+        gaps = np.zeros(source.shape, dtype=bool)
+        for values in (chunk.numpy() for chunk in source.chunks(rows)):
             low, high = np.fmin(low, np.fmin.reduce(values)), np.fmax(high, np.fmax.reduce(values))
-            gaps = gaps | np.isnan(values).any(axis=0)
-        self.numeric = np.setdiff1d(np.arange(len(gaps)), list(self.categories)).astype(np.int64)
-        self.gappy = np.flatnonzero(gaps & self.add_features)
-        self.spread = np.nan_to_num(np.asarray(high / 2 - low / 2))[self.numeric]
-        if not len(self.numeric) and not any(self.categories.values()):
-            raise ValueError("X has nothing to learn from: no text value occurs in two rows.")
-        return np.concatenate(keys)
-
-    def learn(self, source: Source, sample: NDArray) -> None:
-        raw = source.take(sample)
-        self.centre, self.spread, varied = robust_statistics(
-            raw.numpy()[:, self.numeric], self.spread
+            gaps |= np.isnan(values).any(axis=0)
+        size = min(8192, epoch_length(weights), max(256, 2**22 // source.shape[0]))
+        sample = source.take(rows[draw_rows(weights, size, np.random.default_rng(0))]).numpy()
+        marks: list[tuple[int, float]] = []
+        for j, rule in self.rules.items():
+            n = rule.n_codes if isinstance(rule, Category) else 0
+            n = _SOME_ONE_HOT if n > _ALL_ONE_HOT and self.extras else min(n, _ALL_ONE_HOT)
+            marks += [(j, code) for code in range(n)]
+        numeric, half_range = (
+            self.numeric_columns(source.shape[0]),
+            np.nan_to_num(high / 2 - low / 2),
         )
-        self.continuous = np.flatnonzero(varied)
-        marks = [(j, code) for j, names in self.categories.items() for code in range(len(names))]
-        if self.add_features:
-            marks += _repeated_amounts(raw.numpy(), self.numeric[self.continuous])
-        self.marked_columns = np.array([j for j, _ in marks], dtype=np.int64)
-        self.marked_values = np.array([value for _, value in marks], dtype=np.float32)
-        self.offset = np.zeros(self.shape, dtype=np.float32)
-        if self.scale:
-            self.offset = self.prepare(raw).numpy().mean(axis=0)
+        if not len(numeric) and not marks:
+            raise ValueError("X has nothing to learn from: no text value occurs in two rows.")
+        settings = marks, self.method, self.extras
+        self.features = TableFeatures.fit(
+            sample, numeric, half_range, np.flatnonzero(gaps), *settings
+        )
 
-    def prepare(self, raw: Tensor) -> Tensor:
-        def on_device(array: NDArray) -> Tensor:
-            return torch.tensor(array).to(raw.device, non_blocking=True)
+    def transform(self, raw: Tensor) -> Tensor:
+        if self.features.offset.device != raw.device:
+            self.features.to(raw.device)
+        return self.features(raw)
 
-        values = raw[:, on_device(self.numeric)] if self.categories else raw
-        centre = on_device(self.centre)
-        if self.scale:
-            values = soft_clip(((values - centre) / on_device(self.spread)).nan_to_num_())
-        else:
-            values = torch.where(values.isnan(), centre, values)
-        parts = [values]
-        if len(self.gappy):
-            parts.append(raw[:, on_device(self.gappy)].isnan())
-        if len(self.marked_values):
-            parts.append(raw[:, on_device(self.marked_columns)] == on_device(self.marked_values))
-        return (torch.cat(parts, dim=1) if len(parts) > 1 else values).sub_(on_device(self.offset))
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {
+            "rules": {j: rule_state(rule) for j, rule in self.rules.items()},
+            "features": {n: a.numpy(force=True) for n, a in self.features.state_dict().items()},
+        }
 
-
-def _repeated_amounts(sample: NDArray, columns: NDArray) -> list[tuple[int, Any]]:
-    """Return the values that recur in mostly constant columns, the commonest first.
-
-    In a column such as fees or gains, an exact amount often stands for a kind of case.
-    """
-    found = []
-    for j in columns.tolist() if len(columns) <= _MOST_AMOUNTS else ():
-        values, counts = np.unique(sample[~np.isnan(sample[:, j]), j], return_counts=True)
-        if counts.max() > 0.75 * counts.sum():
-            recurring = (counts >= 4) & (counts < counts.max())
-            found += [(-n, j, v) for v, n in zip(values[recurring], counts[recurring], strict=True)]
-    return [(j, value) for _, j, value in sorted(found)[:_MOST_AMOUNTS]]
+    @classmethod
+    def from_state(
+        cls, rules: dict[int, Any], features: dict[str, NDArray], **settings: Any
+    ) -> Self:
+        reader = cls(rules={j: rule_from_state(state) for j, state in rules.items()}, **settings)
+        reader.features = TableFeatures(reader.method, **features)
+        return reader
 
 
 def _is_plain(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
 
 
-def _to_float32(chunk: Any) -> Tensor:
-    with np.errstate(over="ignore"):
-        values = chunk.toarray() if sparse.issparse(chunk) else chunk
-        values = np.ascontiguousarray(values, dtype=np.float32)
-    if np.isinf(values).any():
+def _to_float64(chunk: Any) -> Tensor:
+    values = np.ascontiguousarray(chunk.toarray() if sparse.issparse(chunk) else chunk, np.float64)
+    if max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) > _LARGEST:
         raise ValueError(
             "Input X contains infinity or a value too large for float32, in column "
-            f"{np.isinf(values).any(axis=0).argmax()}."
+            f"{(np.abs(values) > _LARGEST).any(axis=0).argmax()}."
         )
     return torch.from_numpy(values)

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from skimbal._inputs._columns import columns_of, is_frame, is_missing
+from skimbal._inputs._frames import columns_of, is_frame
+from skimbal._inputs._items import as_array
 
 MAX_CLASSES = 20_000
 
@@ -56,7 +58,7 @@ def read_targets(y: Any, weights: NDArray, multi: bool = False) -> tuple[NDArray
     """Return the numbers of the rows that count, the classes, and those rows' class numbers."""
     columns = label_columns(y, "y")
     is_matrix = len(columns) > 1 or not columns[0][0].all()
-    if not is_matrix and len(getattr(y, "shape", None) or np.asarray(y).shape) == 2:
+    if not is_matrix and len(getattr(y, "shape", None) or as_array(y).shape) == 2:
         column_or_1d(columns[0][1][:, None], warn=True)
     if is_matrix and not multi:
         raise ValueError(f"y should be a 1d array of classes; it has {len(columns)} columns.")
@@ -65,7 +67,7 @@ def read_targets(y: Any, weights: NDArray, multi: bool = False) -> tuple[NDArray
             f"X and y have inconsistent numbers of samples: {len(weights)} and "
             f"{len(columns[0][0])}."
         )
-    classes = [np.unique(values[weights[labelled] > 0]) for labelled, values in columns]
+    classes = [np.unique(values) for _, values in columns]
     for j, found in enumerate(classes):
         if not len(found):
             raise ValueError(f"Column {j} of y has no labels at all.")
@@ -75,8 +77,9 @@ def read_targets(y: Any, weights: NDArray, multi: bool = False) -> tuple[NDArray
             )
     if is_matrix:
         classes = _complete_binary(classes)
-    if max(map(len, classes)) < 2:
-        raise ValueError(f"y needs at least 2 classes; got 1 class, {classes[0].tolist()}.")
+    counted = classes if is_matrix or weights.all() else [np.unique(columns[0][1][weights > 0])]
+    if max(map(len, counted)) < 2:
+        raise ValueError(f"y needs at least 2 classes; got 1 class, {counted[0].tolist()}.")
     codes = np.full((len(weights), len(columns)), -1)
     for j, ((labelled, values), known) in enumerate(zip(columns, classes, strict=True)):
         codes[labelled, j] = np.searchsorted(known, values)
@@ -104,7 +107,7 @@ def label_columns(y: Any, name: str) -> list[tuple[NDArray, NDArray]]:
     if y is None:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
     if not is_frame(y):
-        y = y.toarray() if sparse.issparse(y) else np.asarray(y)
+        y = y.toarray() if sparse.issparse(y) else as_array(y)
     if len(y.shape) not in (1, 2) or 0 in y.shape:
         raise ValueError(f"{name} must be 1-D or 2-D and not empty; got shape {y.shape}.")
     columns = [_labelled(np.asarray(c)) for c in (columns_of(y) if len(y.shape) == 2 else [y])]
@@ -119,7 +122,7 @@ def label_columns(y: Any, name: str) -> list[tuple[NDArray, NDArray]]:
 def _labelled(values: NDArray) -> tuple[NDArray, NDArray]:
     labelled = ~np.isnan(values) if values.dtype.kind == "f" else np.ones(len(values), dtype=bool)
     if values.dtype == object:
-        labelled = np.array([not is_missing(value) for value in values])
+        labelled = pd.notna(values)
     values = values[labelled]
     if values.dtype == object:
         is_text = {isinstance(value, str) for value in values}

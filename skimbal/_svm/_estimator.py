@@ -15,7 +15,13 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from skimbal import _params
 from skimbal._base._estimator import Estimator, State
 from skimbal._decisions import class_values
-from skimbal._device import CPU, explain_out_of_memory, prediction_device, resolve_device
+from skimbal._device import (
+    CPU,
+    explain_out_of_memory,
+    prediction_device,
+    resolve_device,
+    safe_threads,
+)
 from skimbal._inputs import (
     as_pixel_table,
     check_column_names,
@@ -172,9 +178,10 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         -------
         self
         """
-        with self._fitting(), explain_out_of_memory("cache_size or n_landmarks"):
+        with self._fitting(), safe_threads(), explain_out_of_memory("cache_size or n_landmarks"):
             device = resolve_device(self.device)
             problem, rows = self._pose(self._read(X, reset=True), y, sample_weight)
+            device = CPU if sparse.issparse(problem.X) else device  # SciPy multiplies those
             n_rows, width = problem.X.shape
             in_pair = int(np.sort(np.bincount(problem.codes))[-2:].sum())
             width = problem.X.nnz / n_rows if sparse.issparse(problem.X) else width
@@ -228,6 +235,8 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         weights = read_weights(sample_weight, X.shape[0])
         rows, labels, codes = read_targets(y, weights)
         self.classes_, weights = labels.classes[0], weights[rows]
+        self._trained = np.bincount(codes[:, 0], minlength=len(self.classes_)) > 0
+        codes = (np.cumsum(self._trained) - 1)[codes]  # pairs are of classes that have rows
         if len(self.classes_) > _MOST_CLASSES:
             raise ValueError(
                 f"y has {len(self.classes_)} classes. Every pair needs its own machine, so the "
@@ -248,10 +257,12 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
 
     def _penalties(self, counts: NDArray) -> NDArray:
         """Return the penalty of a row of class ``i`` in its pair with class ``j``."""
+        own, counts = counts, np.full(len(self.classes_), counts.max())
+        counts[self._trained] = own
         automatic = counts.max() / counts if self.cost_matrix is None else None
         factors = or_auto(self.class_weight, automatic)
         if isinstance(factors, str):
-            factors = counts.mean() / counts
+            factors = own.mean() / counts
         factors = {} if factors is None else factors
         self.class_weight_ = class_values("class_weight", factors, self.classes_, missing=1.0)
         regret = 1 - np.eye(len(counts))
@@ -260,18 +271,18 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
             regret = regret - regret.diagonal()[:, None]
         if (regret < 0).any() or not regret.any():
             raise ValueError("In cost_matrix, a mistake must cost more than the right answer.")
-        penalties = self.C * self.class_weight_[:, None] * regret
+        penalties = (self.C * self.class_weight_[:, None] * regret)[self._trained][:, self._trained]
         return np.where(penalties > 0, penalties, penalties.max() * 1e-9)  # solvers need a box
 
     def _keep(self, problem: Problem, rows: NDArray, machines: Machines) -> None:
         support = np.flatnonzero(machines.coef.any(axis=0))
         support = support[np.lexsort((rows[support], problem.codes[support]))]
-        sign = -1 if len(self.classes_) == 2 else 1  # scikit-learn's positive class is the second
+        sign = -1 if self._trained.sum() == 2 else 1  # scikit-learn's positive class is the second
         self.support_ = rows[support].astype(np.int32)
         self.support_vectors_ = (
             np.empty((0, 0)) if self.kernel == "precomputed" else problem.X[support]
         )
-        self.n_support_ = np.bincount(problem.codes[support], minlength=len(self.classes_))
+        self.n_support_ = np.bincount(problem.codes[support], minlength=self._trained.sum())
         self.dual_coef_ = sign * machines.coef[:, support]
         self.intercept_ = sign * machines.intercept
         self.n_iter_, self.fit_status_ = machines.n_steps, 0
@@ -279,6 +290,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
 
     def _get_state(self) -> State:
         return super()._get_state() | {
+            "trained": self._trained,
             "kernel": vars(self._kernel),
             "single_precision": self._single_precision,
             "reader": self._images and self._images.get_state(),
@@ -287,6 +299,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
         self._kernel, self._single_precision = Kernel(**state["kernel"]), state["single_precision"]
+        self._trained = state["trained"]
         self._images = state["reader"] and reader_from_state(state["reader"])
 
     @property
@@ -304,21 +317,28 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
             support=self.support_,
             sizes=self.n_support_,
             coef=self.dual_coef_,
-            all_shared=self.solver_ == "sgd" or len(self.classes_) == 2,
+            all_shared=self.solver_ == "sgd" or len(self.n_support_) == 2,
             intercept=self.intercept_,
             single_precision=self._single_precision,
         )
 
     def _decide(self, X: Any, by_class: bool) -> NDArray:
         self._check_fitted()
-        X, n_classes = self._read(X, reset=False), len(self.classes_)
-        device = prediction_device(self.device) if X.shape[0] > 100 else CPU
-        parts = self._pairs().decisions(X, device)
+        X, n_classes = self._read(X, reset=False), len(self.n_support_)
+        on_host = X.shape[0] <= 100 or sparse.issparse(self.support_vectors_)
+        parts = self._pairs().decisions(X, CPU if on_host else prediction_device(self.device))
         voting = by_class and n_classes > 2
-        decisions = np.concatenate([votes(part, n_classes) if voting else part for part in parts])
+        with safe_threads():
+            decisions = np.concatenate(
+                [votes(part, n_classes) if voting else part for part in parts]
+            )
         if not np.isfinite(decisions).all():
             raise ValueError("The kernel overflowed: X is far outside the training data.")
-        return decisions[:, 0] if n_classes == 2 else decisions
+        if by_class and not self._trained.all():  # a class with no rows loses to all others
+            own = np.c_[-decisions, decisions] if n_classes == 2 else decisions
+            decisions = np.repeat(own.min(axis=1, keepdims=True) - 1, len(self.classes_), axis=1)
+            decisions[:, self._trained] = own
+        return decisions[:, 0] if decisions.shape[1] == 1 else decisions
 
     def decision_function(self, X: Any) -> NDArray:
         """Return scores whose largest is the prediction; for two classes, that of the second.

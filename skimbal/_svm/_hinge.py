@@ -5,6 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from skimbal._device import multiplies_in_full
 from skimbal._inputs import TensorSource, draw_rows
 from skimbal._svm._kernels import Points
 from skimbal._svm._pairs import Machines, Problem
@@ -77,7 +78,11 @@ def fit_with_sgd(problem: Problem, n_landmarks: int, device: torch.device, seed:
     )
     centre, basis, norms = _precondition(exact, sample, float(shares.sum()))
 
-    dtype = torch.float32 if exact.largest_term() < 100 else torch.float64
+    dtype = (
+        torch.float32
+        if exact.largest_term() < 100 and multiplies_in_full(device)
+        else torch.float64
+    )
     points = problem.points(slice(None), dtype, device)
     network = NystroemMachines(points, points[chosen], basis.to(dtype), len(problem.pairs()))
     network.centre.copy_(centre)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn import config_context
 
-from skimbal._device import CPU, thread_limit
+from skimbal._device import CPU, multiplies_in_full, thread_limit
 from skimbal._svm._kernels import OVERFLOW, GramPoints, Kernel, Points, empty
 
 # Rows on which float32 kernel sums are compared with float64 ones.
@@ -125,6 +125,7 @@ def fit_with_smo(problem: Problem, device: torch.device) -> Machines:
     everything = problem.points(slice(None), torch.float32, device)
     # Large terms in the product cancel, and leave rounding errors that could stall the solver.
     try_single = everything.largest_term() * np.finfo(np.float32).eps < problem.tol / 4
+    try_single = try_single and multiplies_in_full(device)
     mine = local()
 
     def fit(pair: tuple[int, int]) -> tuple[NDArray, NDArray, float, int, bool]:

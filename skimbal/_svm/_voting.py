@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 
+from skimbal._device import multiplies_in_full
 from skimbal._svm._kernels import Kernel
 
 _VALUES_AT_ONCE = 2**23
@@ -52,7 +53,9 @@ class FittedPairs:
             return lambda part: self._weigh(part[:, self.support])
         if X.shape[0] <= _FEW_ROWS and not is_sparse and not sparse.issparse(X):
             return lambda part: self._weigh(kernel.between(part, self.vectors))
-        dtype = torch.float32 if self.single_precision else torch.float64
+        dtype = (
+            torch.float32 if self.single_precision and multiplies_in_full(device) else torch.float64
+        )
         vectors = kernel.points(self.vectors, dtype, device)
 
         def sums(part: Any) -> NDArray:

@@ -30,6 +30,8 @@ class Rows(Dataset):
     weights: NDArray
     #: Which members of an ensemble train on each row; or, of held-out rows, score it.
     members: NDArray
+    #: A number that related rows share.
+    groups: NDArray
     #: Whether the source holds a frozen backbone's features.
     encoded: bool = False
 
@@ -38,7 +40,8 @@ class Rows(Dataset):
         """Return all of a source's rows, for every member."""
         n = len(source)
         codes = np.full((n, 1), -1) if codes is None else codes
-        return cls(reader, source, np.arange(n), codes, np.ones(n), np.ones((n, 1), dtype=bool))
+        index, members = np.arange(n), np.ones((n, 1), dtype=bool)
+        return cls(reader, source, index, codes, np.ones(n), members, index)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -49,7 +52,7 @@ class Rows(Dataset):
         return len(self.index)
 
     def __getitem__(self, which: NDArray) -> Self:
-        fields = ("index", "codes", "weights", "members")
+        fields = ("index", "codes", "weights", "members", "groups")
         return replace(self, **{name: getattr(self, name)[which] for name in fields})
 
     def targets(self) -> NDArray:
@@ -96,7 +99,7 @@ def iterate(
     rows: Rows, batch_size: int, device: torch.device, *extras: NDArray
 ) -> Iterator[tuple[Tensor, ...]]:
     """Yield batches of prepared input, each with its slice of every array in ``extras``."""
-    prepare = rows.reader.prepare if rows.reader else lambda raw: raw
+    prepare = rows.reader.transform if rows.reader else lambda raw: raw
     sizes = batch_sizes(len(rows), batch_size)
     row_size = max(math.prod(rows.source.shape), math.prod(rows.shape[1:]))
     per_chunk = max(1, CHUNK_VALUES // (row_size * batch_size))

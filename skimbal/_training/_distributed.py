@@ -6,12 +6,20 @@ before the loss, so class counts and triplets are those of the whole batch, as i
 
 import atexit
 import os
+import time
+import warnings
 from dataclasses import dataclass
+from functools import cache
+from itertools import count
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+
+# Seconds for which a fit waits for the other processes.
+_PATIENCE = 10
+_FITS = count()
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,12 @@ class ProcessGroup:
     def join(cls, device: torch.device) -> "ProcessGroup":
         """Join the processes that ``torchrun`` started, if it did."""
         if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
+            return cls()
+        if not _everyone_arrives():
+            warnings.warn(
+                f"Other processes did not join this fit within {_PATIENCE} s, so it runs alone.",
+                stacklevel=2,
+            )
             return cls()
         if device.type == "cuda":
             torch.cuda.set_device(device)
@@ -64,3 +78,20 @@ class ProcessGroup:
         dist.all_reduce(flat)
         for tensor, mean in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
             tensor.copy_(mean.view(tensor.shape))
+
+
+@cache
+def _store() -> dist.Store:
+    """Connect to the store that torchrun's agent keeps."""
+    store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+    return dist.PrefixStore(f"skimbal/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
+
+
+def _everyone_arrives() -> bool:
+    """Wait for all processes to start a fit. The first verdict binds all, however late they are."""
+    store, fit, size = _store(), str(next(_FITS)), int(os.environ["WORLD_SIZE"])
+    deadline, n_arrived = time.monotonic() + _PATIENCE, store.add(fit, 1)
+    while n_arrived < size and time.monotonic() < deadline:
+        time.sleep(0.02)
+        n_arrived = store.add(fit, 0)
+    return store.compare_set(f"{fit}/shared", "", str(n_arrived >= size)) == b"True"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,17 +26,18 @@ def prediction_batch_size(shape: tuple[int, ...], device: torch.device) -> int:
 def collect(
     function: Callable[[Tensor], Tensor],
     rows: Rows,
+    backbone: Any,
     device: torch.device,
     precision: str,
     verbose: bool | int | str = False,
 ) -> Tensor:
-    """Return ``function`` of every prepared row, on the CPU."""
+    """Return ``function`` of every prepared row, on the CPU, in batches that suit ``backbone``."""
     result, start = torch.empty(0), 0
-    batches = iterate(rows, prediction_batch_size(rows.shape[1:], device), device)
+    size = prediction_batch_size(rows.shape[1:] if rows.encoded else backbone.working_shape, device)
     with progress_bar(verbose, total=len(rows), desc="features", leave=False) as bar:
-        for (x,) in batches:
+        for (x,) in iterate(rows, size, device):
             with torch.no_grad(), autocast(device, precision):
-                part = function(x)
+                part = _in_halves_if_need_be(function, x)
             if not start:
                 dtype = torch.promote_types(part.dtype, torch.float32)
                 result = torch.empty(len(rows), *part.shape[1:], dtype=dtype)
@@ -49,10 +51,19 @@ def collect(
     return result
 
 
+def _in_halves_if_need_be(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    try:
+        return function(x)
+    except torch.OutOfMemoryError:
+        if len(x) == 1:
+            raise
+    return torch.cat([_in_halves_if_need_be(function, half) for half in x.tensor_split(2)])
+
+
 def encode(
     backbone: nn.Module, rows: Rows, device: torch.device, precision: str, verbose: bool | int | str
 ) -> Rows:
     """Return the same rows as a backbone's features, so that a frozen one sees each only once."""
-    features = collect(backbone.to(device).eval(), rows, device, precision, verbose)
+    features = collect(backbone.to(device).eval(), rows, backbone, device, precision, verbose)
     source = TensorSource(features).to(device)
     return replace(rows, reader=None, source=source, index=np.arange(len(rows)), encoded=True)

@@ -1,5 +1,6 @@
 """The skorch net that every neural estimator owns."""
 
+import copy
 import json
 import math
 import os
@@ -16,7 +17,7 @@ from skorch.callbacks import Checkpoint, EarlyStopping, EpochTimer, TrainEndChec
 from skorch.history import History
 from torch import Tensor, nn
 
-from skimbal._device import autocast, seeded, thread_limit
+from skimbal._device import CPU, autocast, seeded, thread_limit
 from skimbal._files import replacing
 from skimbal._inputs import Reader, epoch_length, open_data
 from skimbal._progress import progress_bar
@@ -111,6 +112,7 @@ class Net(NeuralNet):
         self.state_ = state
         self.notify("on_train_begin", X=train, y=train.y)
         if checkpoint is not None:
+            self.probe_ = self._probe(train)
             self._resume(checkpoint)
         with progress_bar(
             not self.group.rank and self.verbose,
@@ -283,8 +285,29 @@ class Net(NeuralNet):
         earlier = min((row[name] for row in self.history if name in row), default=math.inf)
         self.history[-1].update({name: loss, f"{name}_best": loss < earlier})
 
+    def _probe(self, train: Rows) -> Tensor:
+        """Return what the untrained network, augmentation and loss make of some rows.
+
+        A checkpoint's name covers data and settings. This covers code, by what it does.
+        """
+        network, objective = (
+            copy.deepcopy(self.module_).cpu().train(),
+            copy.deepcopy(self.criterion_),
+        )
+        rows, augment = (
+            train[np.arange(min(len(train), 16))],
+            get_augmentation(self.config.augment, train.shape[1:]),
+        )
+        x, target = next(iterate(rows, len(rows), CPU, rows.targets()))
+        objective.begin_epoch(network, train, 0.0, self.max_epochs)
+        with seeded(0), torch.no_grad():
+            logits, embedding = network(augment(x, 0.0) if augment else x, rows.encoded)
+            losses = objective(network, logits, embedding, target)
+        return torch.cat([logits.flatten()[:4096], torch.stack(losses)]).float()
+
     def _save(self, path: Path) -> None:
         state = {
+            "probe": self.probe_,
             "module": self.module_.state_dict(),
             "optimizer": self.optimizer_.state_dict(),
             "state": vars(self.state_),
@@ -295,7 +318,7 @@ class Net(NeuralNet):
 
     def _resume(self, path: Path) -> None:
         saved = self.group.all_gather(None if self.group.rank else read_checkpoint(path))[0]
-        if saved is None:
+        if saved is None or not _alike(saved["probe"], self.probe_):
             return
         self.module_.load_state_dict(saved["module"])
         self.optimizer_.load_state_dict(saved["optimizer"])
@@ -309,7 +332,13 @@ class Net(NeuralNet):
         """Return the mean logits of each row's members, which never saw a held-out row."""
         training = [part for part in self.module_.modules() if part.training]
         network, device = self.module_.eval(), torch.device(self.device)
-        logits = collect(lambda x: network(x, rows.encoded)[0], rows, device, self.config.precision)
+        logits = collect(
+            lambda x: network(x, rows.encoded)[0],
+            rows,
+            network.backbone,
+            device,
+            self.config.precision,
+        )
         for part in training:
             part.training = True
         members = torch.tensor(rows.members).expand(logits.shape[:2])[..., None, None]
@@ -350,3 +379,8 @@ class Net(NeuralNet):
         except (OSError, RuntimeError) as error:
             self.unsaved_ = OSError(f"Cannot write the checkpoint: {error}")
             raise
+
+
+def _alike(first: Tensor, second: Tensor) -> bool:
+    """Say whether two probes differ only as rounding on another machine would make them."""
+    return first.shape == second.shape and torch.allclose(first, second, rtol=1e-3, atol=1e-4)

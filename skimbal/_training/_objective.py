@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from skimbal._device import autocast
 from skimbal._inputs import curriculum_weights, draw_rows
 from skimbal._training._batches import Rows
 
@@ -25,7 +26,11 @@ class Network(nn.Module):
         self.n_classes, self.settings = n_classes, settings
 
     def forward(self, x: Tensor, encoded: bool = False) -> tuple[Tensor, Tensor]:
-        return self.classify(x if encoded else self.backbone(x))
+        features = x if encoded else self.backbone(x)
+        if x.is_meta or not torch.is_autocast_enabled(x.device.type):
+            return self.classify(features)
+        with autocast(x.device, "float32"):  # in bfloat16, many scores would be ties
+            return self.classify(features.to(x.dtype))
 
     def classify(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Return the outputs for the backbone's features."""

@@ -1,5 +1,6 @@
 """TripletFeatureExtractor."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -108,13 +109,17 @@ class TripletFeatureExtractor(
         config = self._configure(defaults, pretrain_epochs=n_softmax, embedding_size=width)
         train, valid = self._split(data, wanted=self._pull > 0)
         triplets = self.softmax_weight, self.margin, self.mining
-        objective = TripletObjective(train, sizes[0], n_softmax, *triplets)
+        objective = TripletObjective(data.whole(config.n_members), sizes[0], n_softmax, *triplets)
         net = self.net_ = self._new_net(data, network, objective)
+        untrained = net.module if self.cv is None else copy.deepcopy(net.module)
         net.fit_loop(train, valid=self._monitored(data, valid), checkpoint=self._checkpoint)
         self._calibration = calibrate(net, valid if self._pull else None)
+        self._refit(data, train, untrained)
 
         sample, device = data.rows.subsample_per_class(100), torch.device(config.device)
-        unit = collect(self._inference(self._embed).from_features, sample, device, config.precision)
+        unit = collect(
+            self._inference(self._embed).from_features, sample, backbone, device, config.precision
+        )
         sums = unit.new_zeros(sizes[0], unit.shape[1])
         self.centres_ = _unit(sums.index_add_(0, torch.from_numpy(sample.y), unit)).numpy()
 

@@ -20,16 +20,16 @@ class Descriptions:
     seen: NDArray
 
     @classmethod
-    def read(cls, table: Any, labels: NDArray) -> Self:
+    def read(cls, table: Any, labels: NDArray, trained: NDArray) -> Self:
         """Align a table with the labels of ``y``. Without one, each class is its own attribute."""
         if table is None:
-            return cls(labels, np.eye(len(labels)), None, np.ones(len(labels), dtype=bool))
+            return cls(labels, np.eye(len(labels)), None, trained)
         classes, values, names = read_attribute_table(table)
         known, given = set(classes.tolist()), set(labels.tolist())
         check_not_renumbered("class_attributes", labels, classes)
         if given - known:
             raise ValueError(f"class_attributes has no row for the labels {sorted(given - known)}.")
-        seen = np.array([label in given for label in classes.tolist()])
+        seen = np.isin(classes, labels[trained])
         return cls(classes, values, names, seen)._checked()
 
     def extended(self, table: Any) -> Self:

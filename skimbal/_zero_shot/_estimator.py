@@ -120,10 +120,11 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
     }
 
     def _fit(self, data: TrainingData) -> None:
-        table, ridge = (
-            Descriptions.read(self.class_attributes, data.labels.classes[0]),
-            self.solver == "ridge",
-        )
+        classes, ridge = data.labels.classes[0], self.solver == "ridge"
+        trained = np.bincount(data.rows.y, minlength=len(classes)) > 0
+        for rows in filter(None, (data.rows, data.valid)):  # a class with no weight is unseen
+            rows.codes = np.where(trained, np.cumsum(trained) - 1, -1)[rows.codes]
+        table = Descriptions.read(self.class_attributes, classes, trained)
         self._centred = self.centre_attributes
         self._adopt(table)
         backbone, config = self._choose(data)
@@ -131,6 +132,7 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
             config=config,
             backbone=backbone,
             rows=data.rows,
+            splitter=data.splitter,
             table=table,
             described=self.class_attributes is not None,
             ridge=ridge,
@@ -201,11 +203,11 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         self._centred, self._scale = state["centred"], state["scale"]
         self._adopt(Descriptions(**state["table"]))
 
-    def _scales_tables(self) -> bool:
+    def _scaling(self) -> str:
         # Without a network in between, the closed form chooses its own scaling.
         name, options = unpack(self.backbone)
         passes_through = isinstance(name, str) and name in ("auto", "linear") and not options
-        return self.standardize and not (passes_through and self.solver == "ridge")
+        return "centre" if passes_through and self.solver == "ridge" else super()._scaling()
 
     def _adopt(self, table: Descriptions) -> None:
         self._table, self.classes_ = table, table.classes
@@ -263,7 +265,11 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
     def _allowed(self) -> NDArray:
         seen = self._table.seen
         if isinstance(self.candidates, str):
-            groups = {"all": seen | True, "seen": seen, "unseen": ~seen}
+            groups = {
+                "all": seen | (self.class_attributes is not None),
+                "seen": seen,
+                "unseen": ~seen,
+            }
             allowed = _params.lookup("candidates", self.candidates, groups)
         else:
             unknown = set(self.candidates) - set(self.classes_.tolist())

@@ -76,6 +76,7 @@ def _unseen_accuracy(layer: FeatureMap, rows: Rows, held: NDArray, mixtures: Ten
     # Some rows are fitted and others judged, or wide layers would seem better than they are.
     judged = np.zeros(len(rows), dtype=bool)
     judged[replace(rows, index=np.arange(len(rows))).subsample_per_class(100).index[::2]] = True
+    judged = np.isin(rows.groups, rows.groups[judged & _first_of_group(rows)])
     judged &= np.isin(rows.codes[:, 0], rows.codes[~judged, 0])
     mean, projection, centres = _discriminant(layer, rows[~judged])
     rows = rows[judged]
@@ -84,6 +85,10 @@ def _unseen_accuracy(layer: FeatureMap, rows: Rows, held: NDArray, mixtures: Ten
     chunks = map(layer, rows.source.chunks(rows.index))
     points = (torch.cat(list(chunks)).cpu() - mean) @ projection
     return nearest_centre_accuracy(points, rows.codes[:, 0], held, mixtures @ centres)
+
+
+def _first_of_group(rows: Rows) -> NDArray:
+    return np.isin(np.arange(len(rows)), np.unique(rows.groups, return_index=True)[1])
 
 
 def _discriminant(layer: FeatureMap, rows: Rows) -> Discriminant:
@@ -102,7 +107,7 @@ def _fit_feature_map(hidden: str, per_column: bool, rows: Rows) -> FeatureMap:
     sample = rows.source.take(rows.index[np.unique(draw_rows(weights, size, rng))])
     values = sample.numpy(force=True)
     median, spread, _ = robust_statistics(
-        values[:: 1 + len(values) // 2048], np.ptp(values / 2, axis=0)
+        np.sort(values[:: 1 + len(values) // 2048], axis=0), np.ptp(values / 2, axis=0)
     )
     if not per_column:
         spread[:] = np.sqrt(values.var(axis=0, dtype=np.float64).mean()) or 1

@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from skimbal._device import autocast
 from skimbal._inputs import soft_clip
 from skimbal._training import Network, Objective
 from skimbal.losses import attribute_balance_penalty
@@ -77,14 +76,11 @@ class AttributeNetwork(Network):
         self.float()
 
     def classify(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        dtype = torch.promote_types(features.dtype, torch.float32)
-        with autocast(features.device, "float32"):
-            features = features.to(dtype)
-            weight, descriptions = self.weight.to(dtype), self.descriptions.to(dtype)
-            if self.feature_map is not None:
-                features = (self.feature_map(features) - self.mean) @ self.projection.to(dtype)
-            scores = features @ weight
-            logits = scores @ descriptions.T - (self.offsets(descriptions) * descriptions).sum(1)
+        weight, descriptions = self.weight.to(features.dtype), self.descriptions.to(features.dtype)
+        if self.feature_map is not None:
+            features = (self.feature_map(features) - self.mean) @ self.projection.to(features.dtype)
+        scores = features @ weight
+        logits = scores @ descriptions.T - (self.offsets(descriptions) * descriptions).sum(1)
         return logits[:, None, None], scores
 
     def offsets(self, descriptions: Tensor) -> Tensor:

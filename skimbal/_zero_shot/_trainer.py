@@ -11,7 +11,7 @@ from torch import nn
 
 from skimbal._base._defaults import head_defaults
 from skimbal._device import seeded
-from skimbal._inputs import flattened, hold_out
+from skimbal._inputs import Splitter, flattened
 from skimbal._training import Net, Rows, TrainConfig, encode
 from skimbal._zero_shot._closed_form import class_folds
 from skimbal._zero_shot._descriptions import Descriptions, scale_descriptions
@@ -31,6 +31,7 @@ class AttributeTrainer:
     config: TrainConfig
     backbone: nn.Module
     rows: Rows
+    splitter: Splitter
     table: Descriptions
     described: bool
     ridge: bool
@@ -88,12 +89,15 @@ class AttributeTrainer:
         if self.n_seen < 3 or not self.described:
             return []
         rows, config, rehearsals = self.rows, self.config, []
-        spared = hold_out(rows.codes, 0.15, self.rng)
+        trains, spared = (mask[:, 0] for mask in self.splitter.split(1, 0.15, self.rng))
         for i, held in enumerate(class_folds(self.n_seen, config.n_rehearsals or 0, self.rng, 1)):
             unseen = held[rows.y]
-            if not (spared & ~unseen).any():
+            if (
+                not (spared & ~unseen).any()
+                or len(np.unique(rows.y[trains & ~unseen])) < (~held).sum()
+            ):
                 continue
-            train = replace(rows, codes=(np.cumsum(~held) - 1)[rows.codes])[~spared & ~unseen]
+            train = replace(rows, codes=(np.cumsum(~held) - 1)[rows.codes])[trains & ~unseen]
             network = self.new_network(train, ~held)
             objective = AttributeObjective(
                 int((~held).sum()), fitted.criterion_.balance, self.ridge

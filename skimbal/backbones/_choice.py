@@ -41,6 +41,9 @@ def build_backbone(
             _build_one(name, shape, options, module, pretrained) for _ in range(n_members)
         )
     backbone.n_out = _probe(backbone, shape)
+    #: The largest form that a row takes in the network, which sizes a batch.
+    sizes = [(3, *part.size) for part in backbone.children() if isinstance(part, NamedBackbone)]
+    backbone.working_shape = max([shape, *sizes], key=math.prod)
     backbone.settings = {"name": name, "shape": shape, "n_members": n_members}
     backbone.settings.update(options=options, module=module)
     return backbone
@@ -91,7 +94,7 @@ def choose_backbone(
     """Return the name, options and weights that two parameters stand for, given a reader."""
     name, options = unpack(backbone)
     shape = reader.shape
-    continuous = reader.continuous.tolist() if len(shape) == 1 else []
+    continuous = reader.features.continuous.tolist() if len(shape) == 1 else []
     automatic = isinstance(pretrained, str) and pretrained == "auto"
     pretrained = (
         os.fspath(pretrained) if isinstance(pretrained, os.PathLike) else pretrained or False

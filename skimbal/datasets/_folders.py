@@ -1,6 +1,7 @@
 """Finding files in folders, as people really keep them."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +9,14 @@ from sklearn.utils import Bunch
 
 from skimbal._inputs import is_path
 
+_PARTS = {"train", "test", "val", "valid", "validation", "dev", "eval"}
+
 
 def load_image_folder(folder: str | os.PathLike) -> Bunch:
     """List the images in a folder that has a subfolder for each class.
 
-    Deeper folders belong to their class. Hidden files, and those that are not images, are
-    passed over.
+    Deeper folders, linked ones too, belong to their class. Hidden files, and those that are not
+    images, are passed over.
 
     Parameters
     ----------
@@ -27,13 +30,14 @@ def load_image_folder(folder: str | os.PathLike) -> Bunch:
         the classes.
     """
     root = existing_folder(folder)
-    found = [
-        (str(path), child.name)
-        for child in sorted(root.iterdir())
-        if child.is_dir()
-        for path in sorted(child.rglob("*"))
-        if is_path(path.name) and path.is_file() and not _is_hidden(path.relative_to(root))
-    ]
+    classes = [c for c in sorted(root.iterdir()) if c.is_dir() and not _is_hidden(c.name)]
+    found = [(str(path), c.name) for c in classes for path in _images_below(c, {root.resolve()})]
+    names = {label.lower() for _, label in found}
+    if "train" in names and len(names) > 1 and names <= _PARTS:
+        raise ValueError(
+            f"The subfolders of {str(root)!r} are parts of a data set, and not classes. Load one "
+            f"of them: {sorted({label for _, label in found})}."
+        )
     if not found:
         raise ValueError(f"{str(root)!r} has no subfolders with images; each class needs one.")
     paths, labels = zip(*found, strict=True)
@@ -60,5 +64,16 @@ def find_file(root: Path, *names: str) -> Path:
     raise FileNotFoundError(f"There is no {names[0]} in {str(root)!r}.")
 
 
-def _is_hidden(path: Path) -> bool:
-    return any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
+def _images_below(folder: Path, above: set[Path]) -> Iterator[Path]:
+    """Yield the images in a folder and below it, following links unless they lead back up."""
+    if any(other.is_relative_to(folder.resolve()) for other in above):
+        return
+    for path in sorted(path for path in folder.iterdir() if not _is_hidden(path.name)):
+        if path.is_dir():
+            yield from _images_below(path, above | {folder.resolve()})
+        elif is_path(path.name) and path.is_file():
+            yield path
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"

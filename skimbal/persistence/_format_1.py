@@ -60,11 +60,14 @@ class Format1Decoder(Decoder):
 def _migrate(name: str, old: dict[str, Any]) -> dict[str, Any]:
     params = {key: value for key, value in old.items() if key[0] != "_" != key[-1]}
     extras = {key: value for key, value in old.items() if key == "_sklearn_output_config"}
+    if name == "DCLClassifier" and str(old["prior"]) == "auto":  # as it then was
+        params["prior"] = "balanced" if old["cost_matrix"] is None else "empirical"
     if "n_features_in_" not in old:  # the unfitted original that a wrapper keeps
         return {"params": params, "fitted": None, "extras": extras}
     fitted = {key: value for key, value in old.items() if key[-1] == "_"}
     if name == "CostSensitiveSVC":
         fitted.update(kernel=old["_kernel"], single_precision=old["_single_precision"])
+        fitted["trained"] = np.ones(len(old["classes_"]), dtype=bool)
         fitted["reader"] = old["_images"] and _reader(old["_images"])
     else:
         fitted |= _neural(old)
@@ -103,4 +106,30 @@ def _neural(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def _reader(old: dict[str, Any]) -> dict[str, Any]:
-    return {"kind": "table" if "categories" in old else "images", **old}
+    if "categories" not in old:
+        extent = max(old["high"], -old["low"])
+        white = (
+            1.0 if extent <= (16 if old["low"] < 0 else 2) else extent if extent > 300 else 255.0
+        )
+        return {"kind": "images", "white": white, **old}
+    features = {key: old[key] for key in ("numeric", "marked_columns", "offset", "continuous")}
+    features |= {key: old[key].astype(float) for key in ("centre", "spread")}
+    features["marked_values"] = old["marked_values"]
+    features.update(missing_columns=old["gappy"], ranked=np.zeros(0, dtype=np.int64))
+    features.update(knots=np.zeros((0, 0)), segments=np.zeros((3, 0, 0)))
+    return {
+        "kind": "table",
+        "n_features": old["n_features"],
+        "rules": {
+            j: {
+                "kind": "category",
+                "codes": {n: i for i, n in enumerate(names)},
+                "mostly_unknown": True,
+            }
+            for j, names in old["categories"].items()
+        },
+        "folded": old["folded"],
+        "method": "robust" if old["scale"] else "none",
+        "extras": old["add_features"],
+        "features": features,
+    }

@@ -43,7 +43,7 @@ class CostCurveDisplay(Display):
         """Compare ``predict``, the cheapest decision at each ratio, and using no model.
 
         ``label`` is by default the rarest class in ``y``. The cheapest decision is drawn for
-        models with probabilities, and reads those of a DCLClassifier with ``prior="empirical"``.
+        models with probabilities, and reads a DCLClassifier's as real frequencies.
         """
         y = np.asarray(y)
         if y.ndim != 1:

@@ -55,7 +55,7 @@ class CurriculumSampler(RowChooser, PartsEstimator, BaseSampler):
     random_state: Any = None
 
     sampling_strategy: ClassVar[str] = "auto"
-    _sampling_type: ClassVar[str] = "over-sampling"
+    _sampling_type: ClassVar[str] = "bypass"  # so that ensembles set no strategy on it
     _parts: ClassVar[dict[str, Any]] = {"scheduler": get_scheduler}
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "progress": [Interval(Real, 0, 1, closed="both")],

@@ -36,6 +36,8 @@ class ImageSampler(BaseSampler):
     ((40, 8, 8, 3), dtype('uint8'))
     """
 
+    _sampling_type = "bypass"  # so that ensembles set no strategy on it
+
     def __init__(self, sampler: Any = None, *, random_state: Any = None) -> None:
         self.sampler = sampler
         self.random_state = random_state

@@ -7,16 +7,20 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from skimbal._dcl import DCLClassifier
+    from skimbal._features import PretrainedFeatures
     from skimbal._svm import CostSensitiveSVC
     from skimbal._triplet import TripletFeatureExtractor
     from skimbal._zero_shot import ABNZeroShotClassifier
+    from skimbal.export import export_onnx
     from skimbal.persistence import load, save
 
 __all__ = [
     "ABNZeroShotClassifier",
     "CostSensitiveSVC",
     "DCLClassifier",
+    "PretrainedFeatures",
     "TripletFeatureExtractor",
+    "export_onnx",
     "load",
     "save",
 ]
@@ -27,6 +31,8 @@ _HOMES = {
     "CostSensitiveSVC": "_svm",
     "DCLClassifier": "_dcl",
     "TripletFeatureExtractor": "_triplet",
+    "PretrainedFeatures": "_features",
+    "export_onnx": "export",
     "load": "persistence",
     "save": "persistence",
 }

@@ -61,6 +61,7 @@ def cross_entropy(**overrides: Any) -> DCLClassifier:
         "loss": "cross_entropy",
         "n_members": 1,
         "calibration": False,
+        "blend": None,
         "augment": None,
         "lr_scheduler": None if "lr" in overrides else "auto",
         # A cost matrix needs the real frequencies, which "auto" gives it.
@@ -112,6 +113,7 @@ def triplet_cssvm(**overrides: Any) -> Pipeline:
         softmax_weight=0.0,
         class_pull=0.0,
         n_members=1,
+        blend=None,
         augment=None,
     )
     pipeline = Pipeline([("feat", features), ("svm", CostSensitiveSVC())])

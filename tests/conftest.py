@@ -1,6 +1,7 @@
 import os
 
 import matplotlib
+import pytest
 import torch
 from hypothesis import settings
 
@@ -13,3 +14,19 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already share the cores
 
     torch.set_num_threads(1)
     threadpool_limits(1)
+
+
+@pytest.fixture
+def small_vit(monkeypatch):
+    """Gives a tiny, random DINOv2 in place of a download, and lists who asked for weights."""
+    import timm
+
+    create, asked = timm.create_model, []
+
+    def offline(name, pretrained=False, **options):
+        asked.append(pretrained)
+        tiny = {"embed_dim": 24, "depth": 4, "init_values": 1.0} if "dinov2" in name else {}
+        return create(name, **tiny | options)
+
+    monkeypatch.setattr(timm, "create_model", offline)
+    return asked

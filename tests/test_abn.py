@@ -17,12 +17,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import nn
 
+import skimbal
 from skimbal import ABNZeroShotClassifier, metrics, presets
 from skimbal._zero_shot._closed_form import (
     _symmetric_product,
     centre_mixtures,
     class_folds,
     discriminant,
+    left_out_residuals,
     nearest_centre_accuracy,
     ridge_map,
 )
@@ -133,8 +135,9 @@ def test_bad_tables_are_named():
         fit(candidates=["yeti"]).predict(X)
 
 
-def test_tools_that_renumber_y_are_refused():
-    model, y = ABNZeroShotClassifier(class_attributes=FRAME), Y
+@pytest.mark.parametrize("table, y", [(FRAME, Y), (TABLE, Y_ALL[Y_ALL >= 4])])
+def test_tools_that_renumber_y_are_refused(table, y):
+    model = ABNZeroShotClassifier(class_attributes=table)
     with pytest.raises(ValueError, match="renumbered y"):
         VotingClassifier([("abn", model)]).fit(X, y)
     with pytest.raises(ValueError, match="renumbered y"):
@@ -240,3 +243,74 @@ def test_all_trials_at_once_match_one_at_a_time(n_classes, n_attributes, seed):
 def test_the_symmetric_product_matches_the_plain_one(width, step):
     x = torch.from_numpy(np.random.default_rng(width).normal(size=(9, width)))
     assert_allclose(_symmetric_product(2 * x, x, step), 2 * x.T @ x)
+
+
+def test_left_out_residuals_match_refitting():
+    table, centres = torch.tensor(TABLE).double(), torch.tensor(X_ALL[::40])
+    for i, fast in enumerate(left_out_residuals(centres, table, 0.4)):
+        others = np.arange(20) != i
+        assert_allclose(
+            fast, centres[i] - ridge_map(centres[others], table[others], 0.4) @ table[i], atol=1e-6
+        )
+
+
+def roughly_described(seed):
+    """Each class lies some way from where its description puts it."""
+    rows, y, table = described(n_classes=40, n_attributes=8, n_each=60, noise=2.0, seed=seed)
+    return rows + 1.5 * np.random.default_rng(9).normal(size=(40, 16))[y], y, table
+
+
+def test_every_example_helps():
+    (rows, y, table), (test, y_test, _) = roughly_described(0), roughly_described(1)
+    new, place = y % 5 == 0, np.arange(len(y)) % 60
+    base = ABNZeroShotClassifier(class_attributes=table, random_state=0).fit(rows[~new], y[~new])
+    means = []
+    for shots in 0, 1, 2, 5, 30:
+        few = new & (place < shots)
+        predicted = base.with_classes(None, rows[few], y[few]).predict(test)
+        means.append(
+            metrics.generalized_accuracy(y_test, predicted, unseen_classes=y[new]).harmonic_mean
+        )
+    assert means == sorted(means) and means[1] > means[0] + 0.05
+
+
+def test_scarce_classes_in_a_fit_are_examples_that_leave_the_map_alone(fitted, tmp_path):
+    few = (Y_ALL < 2) & (np.arange(len(Y_ALL)) % 40 < 2)
+    rows, y = X_ALL[few], NAMES[Y_ALL[few]]
+    later = (
+        fit(FRAME[4:])
+        .with_classes(FRAME[:4], rows[::2], y[::2])
+        .with_classes(None, rows[1::2], y[1::2])
+    )
+    at_once = ABNZeroShotClassifier(class_attributes=FRAME, random_state=0).fit(
+        np.r_[X, rows], np.r_[Y, y]
+    )
+    assert_array_equal(at_once.unseen_classes_, NAMES[2:4])
+    assert_allclose(
+        at_once.transform(X_TEST) / at_once._scale,
+        fitted.transform(X_TEST) / fitted._scale,
+        atol=0.05,
+    )
+    assert (later.predict(X_TEST) == at_once.predict(X_TEST)).mean() > 0.95
+    skimbal.save(later, tmp_path / "model")
+    assert_array_equal(
+        skimbal.load(tmp_path / "model").class_scores(X_TEST), later.class_scores(X_TEST)
+    )
+    with pytest.raises(ValueError, match=r"\['yeti'\] have no description"):
+        fitted.with_classes(None, rows[:1], ["yeti"])
+
+
+def test_a_description_may_leave_attributes_out():
+    model = fit(FRAME[4:]).with_classes(FRAME[:4].drop(columns="c")).set_params(candidates="unseen")
+    assert model.score(X_TEST[UNSEEN], NAMES[Y_TEST[UNSEEN]]) > 0.7
+    assert 0 < model.class_attributes["class 00"]["c"] < 1
+
+
+def test_descriptions_that_are_embeddings_point_at_their_classes():
+    rng = np.random.default_rng(0)
+    table, y = rng.normal(size=(30, 100)), np.arange(900) % 30
+    rows = table[y] + rng.normal(size=(900, 100))
+    model = ABNZeroShotClassifier(class_attributes=table, random_state=0).fit(
+        rows[y >= 10], y[y >= 10]
+    )
+    assert metrics.unseen_accuracy_scorer(model, rows, y) > 0.98

@@ -54,7 +54,7 @@ def test_a_stray_word_leaves_a_column_numeric(cls, word, value):
         found = output(quick(cls).fit(dirty, RARE), dirty)
         alone = output(quick(cls).fit(clean, RARE), dirty[3:4])
     assert_allclose(found, output(quick(cls).fit(clean, RARE), clean), atol=1e-6)
-    assert_allclose(alone, found[3:4], atol=1e-4)
+    assert_allclose(alone, found[3:4], rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -233,7 +233,9 @@ def test_a_whole_step_runs_on_meta_tensors(cls, data, monkeypatch):
         network = copy.deepcopy(net.module).to("meta").train()
         twin = Net(network, copy.deepcopy(net.criterion), config=net.config, device="meta")
         twin.initialize().criterion_.begin_epoch(network, rows, 0.1, 5)
-        x, *labels = next(iterate(copy.deepcopy(rows), 16, torch.device("meta"), rows.targets(), rows.y))
+        x, *labels = next(
+            iterate(copy.deepcopy(rows), 16, torch.device("meta"), rows.targets(), rows.y)
+        )
         augment = get_augmentation(net.config.augment, rows.shape[1:])
         stepped.extend(twin.train_step((augment(x, 0.1) if augment else x, *labels), rows, None))
         return fit_loop(net, rows, **options)
@@ -261,7 +263,7 @@ def test_fit_reaches_the_loss_through_skorchs_steps():
 
 def test_the_net_trains_on_by_itself():
     X, y = blobs()
-    net = quick(n_members=1).fit(X, y).net_
+    net = quick(n_members=1, sampling_scheduler=None).fit(X, y).net_
     losses = net.partial_fit(X, y, epochs=2).history[:, "train_loss"]
     assert len(losses) == 4 and losses[-1] < losses[0]
 

@@ -229,10 +229,13 @@ def test_a_failed_download_says_what_to_do(monkeypatch):
         quick().fit(*pictures((3, 3), (48, 48, 3)))
 
 
-def test_photographs_get_local_weights_whose_first_levels_stay_frozen(tmp_path):
+def test_local_weights_whose_first_levels_stay_frozen(tmp_path):
     weights = timm.create_model("resnet18").state_dict()
     save_file(weights, tmp_path / "w.safetensors")
-    model = quick(pretrained=tmp_path / "w.safetensors").fit(*pictures((3, 3), (48, 48, 3)))
+    model = quick(
+        backbone="resnet18", pretrained=tmp_path / "w.safetensors", backbone__frozen_levels=2
+    )
+    model.fit(*pictures((3, 3), (48, 48, 3)))
     found = model.net_.module_.backbone[0].network.state_dict()
     assert torch.equal(found["layer1.1.conv2.weight"], weights["layer1.1.conv2.weight"])
     assert not torch.equal(found["layer2.0.bn2.weight"], weights["layer2.0.bn2.weight"])

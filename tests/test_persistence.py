@@ -13,7 +13,6 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 import skops.io
-import timm
 import torch
 from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline
@@ -167,18 +166,11 @@ def test_training_code_is_left_out_and_asked_for_again(path):
         loaded.fit(X, y)
 
 
-def test_loading_a_pretrained_model_downloads_nothing(path, monkeypatch):
-    create, asked = timm.create_model, []
-
-    def offline(name, pretrained, **options):
-        asked.append(pretrained)
-        return create(name, **options)
-
-    monkeypatch.setattr(timm, "create_model", offline)
+def test_loading_a_pretrained_model_downloads_nothing(path, small_vit):
     X, y = pictures((3, 3), (48, 48, 3))
     model = quick(max_epochs=1).fit(X, y)
     assert_array_equal(output(reloaded(model, path), X), output(model, X))
-    assert asked == [True, False]
+    assert small_vit == [True, False]
 
 
 @each_neural

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from samples import blobs, described, quick
+from samples import blobs, described, pictures, quick
 from sklearn.dummy import DummyClassifier
 from sklearn.metrics import recall_score
 from sklearn.pipeline import make_pipeline
@@ -24,6 +24,7 @@ def render_and_close():
     yield
     for number in plt.get_fignums():
         plt.figure(number).canvas.draw()
+        assert all(ax.get_xlabel() and ax.get_ylabel() for ax in plt.figure(number).axes[:1])
     plt.close("all")
 
 
@@ -73,3 +74,36 @@ def test_zero_shot():
     assert (curve.seen[curve.chosen], curve.unseen[curve.chosen]) == pytest.approx(expected[:2])
     bars = plots.AttributeDisplay.from_estimator(model, X, row=5).ax_.patches
     assert_allclose([bar.get_width() for bar in bars], np.sort(model.explain(X[5:6])[0]))
+
+
+def test_operating_point():
+    data, y = blobs((900, 100), apart=1.5)
+    model = quick(operating_point={"recall": 0.8}).fit(data, y)
+    held_out = plots.OperatingPointDisplay.from_estimator(model)
+    assert held_out.recall[held_out.chosen] == pytest.approx(0.8)
+    for point in None, {"alert_rate": 0.1}:
+        new = plots.OperatingPointDisplay.from_estimator(
+            model.set_params(operating_point=point), data, y
+        )
+        assert new.alert_rate[new.chosen] == pytest.approx(model.predict(data).mean(), abs=0.002)
+
+
+def test_the_columns_behind_a_row():
+    frame = pd.DataFrame(X, columns=[*NAMES, *"cde"])
+    model = quick(max_epochs=10).fit(frame, Y)
+    ax = plots.AttributeDisplay.from_estimator(model, frame, row=110).ax_
+    assert_allclose(
+        [bar.get_width() for bar in ax.patches], np.sort(model.explain(frame[110:111])[0])
+    )
+    assert f"_rare = {X[110, 1]:.6g}" in [text.get_text() for text in ax.get_yticklabels()]
+
+
+def test_mistakes():
+    images, y = pictures()
+    model = quick(max_epochs=10, batch_size=8).fit(images, NAMES[y])
+    assert not len(plots.MistakesDisplay.from_estimator(model, images, NAMES[y]).rows)
+    wrong = np.where(np.isin(np.arange(32), [2, 5, 30]), 1 - y, y)
+    display = plots.MistakesDisplay.from_estimator(model, images, NAMES[wrong], top=2)
+    sureness = np.abs(model.decision_function(images))
+    assert display.rows.tolist() == sorted([2, 5, 30], key=lambda row: -sureness[row])[:2]
+    assert_allclose(display.images, images[display.rows] / 255, atol=1e-6)

@@ -156,7 +156,7 @@ def test_import_is_light_and_clone_does_not_start_cuda():
 import sys, skimbal
 assert "torch" not in sys.modules
 from sklearn.base import clone
-for name in skimbal.__all__[:4]:
+for name in skimbal.__all__[:5]:
     clone(getattr(skimbal, name)())
 import torch
 assert not torch.cuda.is_initialized()
@@ -164,3 +164,9 @@ assert not {"timm", "numba", "matplotlib", "torchvision"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
     assert all(getattr(skimbal, name) is not None for name in dir(skimbal))
+
+
+def test_with_a_prior_predictions_are_rounded_probabilities():
+    checks.check_classifier_multioutput(
+        "DCLClassifier", DCLClassifier(prior="balanced", random_state=0)
+    )

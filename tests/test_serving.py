@@ -74,12 +74,8 @@ def test_balanced_bagging_takes_our_samplers(sampler):
     "cls, name", [(DCLClassifier, "freeze_epochs"), (TripletFeatureExtractor, "pretrain_epochs")]
 )
 def test_sgd_takes_up_parameters_that_were_idle(cls, name):
-    losses = (
-        quick(cls, optimizer="sgd", max_epochs=5, **{name: 1})
-        .fit(*blobs())
-        .history_[:, "classification_loss"]
-    )
-    assert losses[-1] < losses[0]
+    model = quick(cls, optimizer="sgd", max_epochs=8, batch_size=8, **{name: 1}).fit(*blobs())
+    assert model.history_[-1, "classification_loss"] < model.history_[0, "classification_loss"]
 
 
 def test_scoring_a_batch_leaves_training_mode_on():

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import confusion_matrix
 from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 from sklearn.model_selection import cross_val_score
@@ -247,3 +248,48 @@ def test_overflow_in_a_small_wide_problem_is_an_error():
     X, y = blobs(width=40)
     with pytest.raises(ValueError, match="kernel overflowed"):
         CostSensitiveSVC(kernel="poly", gamma=1e200).fit(X, y)
+
+
+@pytest.mark.parametrize("sizes", [(2000, 60), (1500, 200, 40)])
+def test_calibration_gives_frequencies_and_balanced_recalls(sizes):
+    data, (X, y) = (
+        blobs(sizes, 20, apart=1.8),
+        blobs([10 * n for n in sizes], 20, apart=1.8, seed=1),
+    )
+    exact, model = CostSensitiveSVC().fit(*data), CostSensitiveSVC(calibration=True).fit(*data)
+    assert not hasattr(exact, "predict_proba")
+    assert_array_equal(model.dual_coef_, exact.dual_coef_)
+    assert_allclose(model.predict_proba(X).mean(0), np.bincount(y) / len(y), rtol=0.3)
+    assert model.score(X, y) > exact.score(X, y) + 0.03
+
+
+def test_calibration_of_a_precomputed_kernel_and_with_costs():
+    X, y = blobs((300, 60), apart=1.5)
+    own = CostSensitiveSVC(calibration=True, gamma=0.1).fit(X, y).predict_proba(X)
+    gram = rbf_kernel(X, gamma=0.1)
+    assert_allclose(
+        CostSensitiveSVC(calibration=True, kernel="precomputed").fit(gram, y).predict_proba(gram),
+        own,
+        atol=0.12,
+    )
+    model = CostSensitiveSVC(calibration=True, cost_matrix=[[0, 1], [3, 0]]).fit(X, y)
+    assert_array_equal(model.predict(X), model.predict_proba(X)[:, 1] > 0.25)
+
+
+def test_a_callable_kernel(any_exact_solver):
+    X, y = blobs((150, 80, 40), apart=1)
+    ours = CostSensitiveSVC(
+        kernel=lambda a, b: rbf_kernel(a, b, 0.2), decision_function_shape="ovo"
+    )
+    theirs = reference(y, gamma=0.2, decision_function_shape="ovo")
+    assert_allclose(
+        ours.fit(X, y).decision_function(X[:50]),
+        theirs.fit(X, y).decision_function(X[:50]),
+        atol=0.01,
+    )
+
+
+def test_max_iter_stops_the_solver(any_exact_solver):
+    with pytest.warns(ConvergenceWarning, match="max_iter=25"):
+        model = CostSensitiveSVC(max_iter=25).fit(*blobs((900, 200), apart=1))
+    assert model.n_iter_.tolist() == [25] and model.fit_status_ == 1

@@ -1,11 +1,15 @@
 """The ensemble of classifiers that DCLClassifier and TripletFeatureExtractor both train."""
 
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from skimbal._blend import FAMILIES, blend_weights
 from skimbal._decisions import Calibration
+from skimbal._device import autocast
 from skimbal._inputs import class_counts, epoch_length
 from skimbal._training import Net, Network, Objective, Rows
 from skimbal.backbones import PackedLinear
@@ -35,9 +39,11 @@ class ClassifierNetwork(Network):
         embedding_size: int | None = None,
         head_on_embedding: bool = True,
         cosine_scale: float | None = None,
+        blend: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(backbone, max(sizes), sizes=sizes, n_members=n_members)
         self.settings.update(embedding_size=embedding_size, head_on_embedding=head_on_embedding)
+        self.settings["blend"] = blend
         self.settings["cosine_scale"] = self.cosine_scale = cosine_scale
         n_attributes, n_in = len(sizes), self.backbone.n_out
         self.embed = None
@@ -50,16 +56,29 @@ class ClassifierNetwork(Network):
             self.head = PackedLinear(n_members, n_in, n_attributes * self.n_classes)
         self.shape = (n_members, n_attributes, self.n_classes)
         own = (n_attributes, embedding_size) if embedding_size else (1, n_in)
-        self.embedding_shape = (n_members, *own)
+        #: Whether the members are heads on one frozen backbone.
+        self.shares_backbone = n_members > self.backbone.settings["n_members"]
+        self.embedding_shape = (
+            1 if self.shares_backbone and not embedding_size else n_members,
+            *own,
+        )
+        self.blend: nn.Module | None = None
         spare = torch.arange(self.n_classes) >= torch.tensor(sizes)[:, None]
         self.padded = bool(spare.any())
         self.register_buffer("padding", spare * -1e4)
         #: The class frequencies that the logits have been trained to assume, up to a factor.
         self.register_buffer("assumed_prior", torch.ones(spare.shape))
+        if "normalise" in self.backbone.settings["options"] and not (
+            cosine_scale or self.separate_heads
+        ):
+            self.head.weight.detach().zero_()  # on pretrained features, a random start only harms
         self.float()
 
     def classify(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        embedding = features.detach() if self.embed is None else self.embed(features)
+        embedding = features.detach()
+        if self.shares_backbone:
+            features = features.expand(self.shape[0], -1, -1)
+        embedding = embedding if self.embed is None else self.embed(features)
         embedding = _batch_first(embedding, self.embedding_shape)
         if self.separate_heads:
             features = embedding.flatten(1, 2).transpose(0, 1)
@@ -71,6 +90,38 @@ class ClassifierNetwork(Network):
             logits = self.cosine_scale * F.normalize(features, dim=-1) @ directions
         logits = _batch_first(logits, self.shape)
         return (logits + self.padding if self.padded else logits), embedding
+
+    def set_blend(self, family: str, model: nn.Module, own: float, other: float) -> None:
+        """Blend another model's logits in from now on, with a factor on ours and on those."""
+        self.blend = model.to(self.padding.device)
+        self.settings["blend"] = {"family": family, "own": own, "other": other}
+
+    def drop_blend(self) -> None:
+        """Go back to the networks alone."""
+        self.blend = None
+        self.settings["blend"] = None
+
+    def mix(self, logits: Tensor, other: Any) -> Tensor:
+        """Blend in balanced logits, (batch, attributes, classes), and keep the assumed prior."""
+        factors, offset = self.settings["blend"], self.prior_offset().to(logits)
+        return factors["own"] * (logits + offset) + factors["other"] * other[:, None] - offset
+
+    def predict(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        if self.blend is None:
+            return self(x)
+        features = self.backbone(x)
+        logits, embedding = self(features.to(x.dtype), encoded=True)
+        with autocast(x.device, "float32"):
+            other = self.blend(x if x.ndim == 2 else features.float())
+        return self.mix(logits, other), embedding
+
+    def load_weights(self, weights: dict[str, Tensor]) -> None:
+        if (blend := self.settings["blend"]) is not None:
+            own = {
+                k.removeprefix("blend."): w for k, w in weights.items() if k.startswith("blend.")
+            }
+            self.set_blend(model=FAMILIES[blend["family"]](**own), **blend)
+        super().load_weights(weights)
 
     def prior_offset(self) -> Tensor:
         """Return what must be added to the logits to make them assume balanced classes."""
@@ -112,15 +163,26 @@ def judged_rows(valid: Rows, sizes: list[int], most: int = _CALIBRATING) -> Rows
     return valid.subsample_per_class(int(np.clip(_MOST_LOGITS // max(sizes) ** 2, 1, most)))
 
 
-def calibrate(net: Net, valid: Rows | None) -> Calibration:
+def add_blend(
+    net: Net, family: str, train: Rows, valid: Rows | None, logits: Tensor | None
+) -> Tensor | None:
+    """Give a trained net a second family of models, and blend that into its held-out logits."""
+    network, cls = net.module_, FAMILIES[family]
+    blocks = network.backbone.blocks if train.encoded else [train.shape[1]]
+    model, held_out = cls.fit(train, valid, network.settings["sizes"], blocks, net.config.seed)
+    factors = np.array([1 - cls.prior, cls.prior])
+    if valid is not None and logits is not None and held_out is not None:
+        pair = [logits + network.prior_offset(), held_out]
+        factors = blend_weights(pair, valid.codes, valid.weights, factors, cls.doubt)
+    network.set_blend(family, model, *factors.tolist())
+    return None if logits is None else network.mix(logits[:, None], held_out)[:, 0]
+
+
+def calibrate(net: Net, valid: Rows | None, logits: Tensor | None) -> Calibration:
     """Return the map from a trained net's logits to balanced ones, fitted on any held-out rows."""
-    offset = net.module_.prior_offset()
-    counts, calibration = (
-        net.criterion_.counts,
-        Calibration(np.ones((len(offset), 1)), offset.numpy()),
-    )
-    if valid is not None:
-        rows = judged_rows(valid, net.module_.settings["sizes"])
-        calibration = Calibration.fit(net.logits(rows), rows.codes, rows.weights, counts, offset)[0]
+    offset, counts = net.module_.prior_offset(), net.criterion_.counts
+    calibration = Calibration(np.ones((len(offset), 1)), offset.numpy())
+    if valid is not None and logits is not None:
+        calibration = Calibration.fit(logits, valid.codes, valid.weights, counts, offset)[0]
     calibration.bias[counts.numpy() == 0] = -1e4  # a class with no rows has no chance
     return calibration

@@ -38,6 +38,8 @@ def table_defaults(shape: tuple[int, ...], sizes: list[int], backbone: str) -> T
     """Several short, noisy, averaged runs that each leave out a fold."""
     n_rows, n_columns = shape[:2]
     steps = np.clip(300 * math.sqrt(_size(n_rows, sizes) / 3000), 300, 4000)
+    if max(sizes) > 64:  # a discriminant learns each class's few rows sooner
+        steps = min(steps, max(300, n_rows // 20))
     n_epochs = 10 if steps < 1000 else 20
     small = _size(n_rows, sizes) < _SMALL
     batch_size = int(np.clip(2 ** math.ceil(math.log2(n_rows)), 32, 128 if small else 256))
@@ -52,6 +54,27 @@ def table_defaults(shape: tuple[int, ...], sizes: list[int], backbone: str) -> T
         n_members=(8 if _mlp_width(n_rows, sizes) == 64 else 4) if packed else 1,
         averaging=0.97,
         patience=n_epochs // 3,
+    )
+
+
+def automatic_blend(shape: tuple[int, ...], sizes: list[int]) -> str | None:
+    """Return the second family for a table: trees, unless there are many classes or features."""
+    if len(shape) > 1 or len(sizes) > 4 or shape[0] > 2048:
+        return None
+    return "trees" if max(sizes) <= 10 and shape[0] <= 1024 else "discriminant"
+
+
+def frozen_defaults(n_rows: int, n_features: int) -> TrainConfig:
+    """Train heads on a frozen backbone's features, each of which has a variance of about 1."""
+    batch_size = int(np.clip(n_rows // 8, 16, 128))
+    return TrainConfig(
+        batch_size=batch_size,
+        lr=min(0.01, 2 / n_features),
+        weight_decay=0.01,
+        max_epochs=6,
+        epoch_size=batch_size * int(np.clip(n_rows // batch_size, 25, 200)),
+        averaging=0.97,
+        patience=3,
     )
 
 
@@ -74,7 +97,8 @@ def image_defaults(rows: Rows, pretrained: nn.Module | None) -> TrainConfig:
     if pretrained is not None:
         return TrainConfig(
             batch_size=32,
-            lr=_fine_tuning_rate(pretrained),
+            lr=(lr := _fine_tuning_rate(pretrained)),
+            head_lr=max(lr, 1e-3),
             weight_decay=0.05,
             max_epochs=int(np.clip(round(80_000 / len(rows)), 3, 8)),
             epoch_size=max(epoch_length(rows.weights), 256),

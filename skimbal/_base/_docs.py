@@ -9,8 +9,9 @@ SHARED_PARAMETERS = """
         Whether to download a named backbone's weights; or their timm tag; or a local file.
         "auto" takes them where they exist.
     freeze_epochs : int, default="auto"
-        Epochs before the backbone starts to train. "auto" is 0, except that
-        ABNZeroShotClassifier never trains a pretrained backbone.
+        Epochs before the backbone starts to train. "auto" never trains the automatic backbone for
+        photographs, nor any pretrained one in ABNZeroShotClassifier; otherwise it is 0. A named
+        backbone that stays frozen sees each image once.
     max_epochs : int, default="auto"
         A number gives exactly that many passes over the rows. "auto" sets a number of steps by
         the size of the data, and for tables stops early and keeps the best epoch.

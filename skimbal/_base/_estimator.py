@@ -6,8 +6,10 @@ from typing import Any, ClassVar, Self
 
 import torch
 from sklearn.exceptions import NotFittedError
+from torch import nn
 
 from skimbal._device import safe_threads, seeded
+from skimbal._inputs import Reader
 from skimbal._params import PartsEstimator
 
 State = dict[str, Any]
@@ -28,6 +30,14 @@ class Estimator(PartsEstimator):
 
     def _set_state(self, state: State) -> None:
         vars(self).update({name: state[name] for name in self._stored if name in state})
+
+    def _input_reader(self) -> Reader | None:
+        """Return what reads ``X``, unless that is plain numbers."""
+        raise NotImplementedError
+
+    def _exported(self) -> nn.Module:
+        """Return the way from raw rows to features; or to what ``_decide_in_torch`` takes."""
+        raise NotImplementedError
 
     def __getstate__(self) -> State:
         params = {name: _from_frame(value) for name, value in self.get_params(deep=False).items()}

@@ -18,6 +18,7 @@ from skimbal import _params
 from skimbal._base._data import TrainingData
 from skimbal._base._docs import SHARED_ATTRIBUTES, SHARED_PARAMETERS
 from skimbal._base._estimator import Estimator, State
+from skimbal._base._images import automatic_image_backbone, fit_pooling, warn_if_shrunk
 from skimbal._base._inference import Inference
 from skimbal._device import (
     explain_out_of_memory,
@@ -27,13 +28,15 @@ from skimbal._device import (
     safe_threads,
 )
 from skimbal._inputs import (
+    ImageReader,
     Labels,
+    Reader,
     labels_of,
     new_reader,
     open_data,
     reader_from_state,
 )
-from skimbal._params import AUTO, Configured, draw_seed, or_auto
+from skimbal._params import AUTO, Configured, draw_seed, or_auto, unpack
 from skimbal._training import (
     Net,
     Network,
@@ -48,11 +51,13 @@ from skimbal._training import (
     remember_seed,
     sets_learning_rate,
 )
-from skimbal.backbones import build_backbone, is_users_module
+from skimbal.backbones import build_backbone, choose_backbone, is_users_module, pretrained_size
 from skimbal.schedulers import get_scheduler
 
 # Parameters that change where or how loudly a fit runs, and not what it learns.
 _INCIDENTAL = ("cache_size", "checkpoint_dir", "device", "verbose")
+# "auto" tunes pretrained weights for at most this many epochs.
+_LONGEST_TUNING = 8
 _OVERRIDING = ("max_epochs", "freeze_epochs", "batch_size", "lr", "weight_decay", "augment")
 _MEMORY_ADVICE = "batch_size, the image size (input_shape or backbone__size) or n_members"
 
@@ -164,8 +169,8 @@ class NeuralEstimator(Estimator):
     def _fit(self, data: TrainingData) -> None:
         raise NotImplementedError
 
-    def _finish(self, logits: Tensor, embedding: Tensor) -> Tensor:
-        """Return the output that predictions are made from."""
+    def _finish(self, *outputs: Any, **unused: Any) -> Tensor:
+        """Return what predictions are made from, given the network's outputs."""
         raise NotImplementedError
 
     def _scaling(self) -> str:
@@ -242,24 +247,50 @@ class NeuralEstimator(Estimator):
         }
         if self.max_epochs != "auto":  # exactly that many passes
             given.update(epoch_size=None, averaging=0.0, patience=None)
+        if self.lr != "auto":
+            given["head_lr"] = None
         schedule = None if sets_learning_rate(self.callbacks) else defaults.lr_scheduler
         given.update(optimizer=self.optimizer, lr_scheduler=or_auto(self.lr_scheduler, schedule))
         begun = {name: getattr(self.config_, name) for name in ("seed", "device", "precision")}
         self.config_ = replace(defaults, **given | begun | resolved)
         return self.config_
 
-    def _build_backbone(
-        self,
-        shape: tuple[int, ...],
-        name: str,
-        options: dict[str, Any],
-        pretrained: bool | str,
-        n: int,
-    ) -> Any:
+    def _choose_backbone(
+        self, data: TrainingData, backbone: Any, pooling: str, frozen: bool
+    ) -> TrainConfig:
+        """Return settings with only the backbone in them; ``frozen`` is the rule for named weights.
+
+        A backbone that never trains has ``freeze_epochs`` above 0.
+        """
+        reader, by_default = data.reader, False
+        if isinstance(reader, ImageReader):
+            n_rows = 0 if frozen else len(data.rows)
+            backbone, by_default = automatic_image_backbone(
+                backbone, self.pretrained, reader, n_rows
+            )
+        name, options, pretrained = choose_backbone(backbone, self.pretrained, reader)
+        named = bool(pretrained) and "normalise" in options
+        n_frozen = or_auto(self.freeze_epochs, np.inf if named and (frozen or by_default) else 0)
+        stays = named and n_frozen >= or_auto(self.max_epochs, _LONGEST_TUNING)
+        if stays:
+            size = pretrained_size(reader.shape, torch.device(self.config_.device))
+            options |= {"size": size, "pooling": pooling} | unpack(backbone)[1]
+        return TrainConfig(
+            backbone=name, backbone_options=options, pretrained=pretrained, freeze_epochs=int(stays)
+        )
+
+    def _build_backbone(self, data: TrainingData, chosen: TrainConfig, n_members: int) -> Any:
         if (previous := self._previous()) is not None:
             return copy.deepcopy(previous.module_.backbone)
-        module = self.backbone if name == "module" else None
-        return build_backbone(name, shape, n, options, module, pretrained)
+        name, reader = chosen.backbone, data.reader
+        weights = self.backbone if name == "module" else None, chosen.pretrained
+        backbone = build_backbone(name, reader.shape, n_members, chosen.backbone_options, *weights)
+        if isinstance(reader, ImageReader):
+            warn_if_shrunk(reader, backbone)
+            fit_pooling(
+                backbone, data.rows, torch.device(self.config_.device), self.config_.precision
+            )
+        return backbone
 
     def _split(self, data: TrainingData, wanted: bool) -> tuple[Rows, Rows | None]:
         """Return training rows, and held-out rows if they are wanted or a callback needs them."""
@@ -293,22 +324,32 @@ class NeuralEstimator(Estimator):
         )  # a table's small products gain nothing
         return or_auto(self.precision, "bfloat16" if pays else "float32")
 
-    def _inference(self, finish: Callable[[Tensor, Tensor], Tensor] | None = None) -> Inference:
+    def _inference(self, finish: Callable[..., Tensor] | None = None) -> Inference:
         self._check_fitted()
         return Inference(self.net_.reader, self.net_.module_, finish or self._finish)
 
-    def _forward(self, X: Any, finish: Callable[[Tensor, Tensor], Tensor] | None = None) -> Tensor:
+    def _forward(self, X: Any, finish: Callable[..., Tensor] | None = None) -> Tensor:
         """Return the inference module's output for every row of ``X``."""
-        inference, device = self._inference(finish), prediction_device(self.device)
+        inference = self._inference(finish)
+        return self._collect(inference, inference.from_features, X)
+
+    def _collect(
+        self, inference: Inference, function: Callable[[Tensor], Tensor], X: Any
+    ) -> Tensor:
+        device = prediction_device(self.device)
         rows = Rows.of(inference.reader, open_data(inference.reader, X, self))
         with safe_threads(), explain_out_of_memory(_MEMORY_ADVICE):
             if torch.device(self.net_.device) != device:
                 self.net_.device = str(device)
                 inference.to(device)
             precision = self._precision(device, inference.reader.shape)
-            return collect(
-                inference.from_features, rows, inference.network.backbone, device, precision
-            )
+            return collect(function, rows, inference.network.backbone, device, precision)
+
+    def _input_reader(self) -> Reader:
+        return self.net_.reader
+
+    def _exported(self) -> nn.Module:
+        return self._inference()
 
     def _get_state(self) -> State:
         net, network = self.net_, self.net_.module_
@@ -326,10 +367,7 @@ class NeuralEstimator(Estimator):
         super()._set_state(state)
         self.config_, self._labels = TrainConfig(**state["config"]), Labels(**state["labels"])
         network = type(self)._network_class(build_backbone(**state["backbone"]), **state["network"])
-        try:
-            network.load_state_dict({k: torch.tensor(v) for k, v in state["weights"].items()})
-        except RuntimeError as error:
-            raise ValueError(f"The backbone does not match the saved weights. {error}") from None
+        network.load_weights({name: torch.tensor(w) for name, w in state["weights"].items()})
         reader = reader_from_state(state["reader"])
         net = Net(network.eval(), config=self.config_, reader=reader, device="cpu", verbose=0)
         self.net_ = net.for_prediction(state["history"])

@@ -3,18 +3,33 @@
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
+import torch
+from sklearn.utils._param_validation import StrOptions
 from torch import nn
 
 from skimbal import _params
-from skimbal._base._classifier import MONITORED, ClassifierNetwork, judged_rows
+from skimbal._base._classifier import (
+    MONITORED,
+    ClassifierNetwork,
+    add_blend,
+    calibrate,
+    judged_rows,
+)
 from skimbal._base._data import TrainingData
-from skimbal._base._defaults import image_defaults, mlp_options, table_defaults
+from skimbal._base._defaults import (
+    automatic_blend,
+    frozen_defaults,
+    image_defaults,
+    mlp_options,
+    table_defaults,
+)
 from skimbal._base._estimator import State
 from skimbal._base._neural import NeuralEstimator
-from skimbal._decisions import Calibration
-from skimbal._params import AUTO, or_auto
-from skimbal._training import Net, Network, Rows, TrainConfig
-from skimbal.backbones import choose_backbone
+from skimbal._blend import FAMILIES
+from skimbal._decisions import Calibration, HeldOutCurve, held_out_curves
+from skimbal._params import AUTO, or_auto, unpack
+from skimbal._training import Net, Rows, TrainConfig, encode
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -22,31 +37,64 @@ class SupervisedEstimator(NeuralEstimator):
     """A neural estimator whose network is a calibrated ensemble of classifiers."""
 
     n_members: int | str = "auto"
+    blend: str | None = "auto"
 
     _network_class = ClassifierNetwork
     _stored = (*NeuralEstimator._stored, "classes_")
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **NeuralEstimator._parameter_constraints,
         "n_members": [AUTO, _params.POSITIVE_COUNT],
+        "blend": [StrOptions({"auto", *FAMILIES}), None],
     }
 
     def _choose(self, data: TrainingData, most_members: int = 8) -> tuple[nn.Module, TrainConfig]:
         """Return the backbone, and the defaults that suit it and the data."""
-        rows, sizes, shape = data.rows, data.labels.sizes, data.reader.shape
-        name, options, pretrained = choose_backbone(self.backbone, self.pretrained, data.reader)
-        n_rows = data.splitter.n_independent
-        defaults = table_defaults((n_rows, *shape), sizes, name)
-        if name == "mlp":
-            options = mlp_options(n_rows, sizes, len(options.get("continuous", ()))) | options
-        automatic = min(defaults.n_members, most_members) if len(shape) == 1 else 1
+        sizes, shape, n_rows = data.labels.sizes, data.reader.shape, data.splitter.n_independent
+        chosen = self._choose_backbone(data, self.backbone, "details", frozen=False)
+        frozen, options = bool(chosen.freeze_epochs), chosen.backbone_options
+        defaults = table_defaults((n_rows, *shape), sizes, chosen.backbone)
+        if chosen.backbone == "mlp":
+            options |= mlp_options(n_rows, sizes, len(options.get("continuous", ()))) | options
+        automatic = (
+            defaults.n_members if len(shape) == 1 else (8 if n_rows < 3000 else 4) if frozen else 1
+        )
         if automatic > 1 and (n_splits := data.splitter.n_splits):  # each split gets its members
-            automatic = min(n_splits * max(1, automatic // n_splits), max(most_members, 2))
-        n_members = or_auto(self.n_members, automatic)
-        backbone = self._build_backbone(shape, name, options, pretrained, n_members)
-        if len(shape) == 3:
-            defaults = image_defaults(rows, backbone if pretrained else None)
-        chosen = {"backbone": name, "backbone_options": options, "pretrained": pretrained}
-        return backbone, replace(defaults, n_members=backbone.settings["n_members"], **chosen)
+            automatic = n_splits * max(1, automatic // n_splits)
+        n_members = or_auto(self.n_members, min(automatic, most_members))
+        if (previous := self._previous()) is not None:
+            n_members = previous.module_.settings["n_members"]
+        backbone = self._build_backbone(data, chosen, 1 if frozen else n_members)
+        if frozen:
+            defaults = frozen_defaults(n_rows, backbone.n_out)
+            defaults = replace(
+                defaults, freeze_epochs=or_auto(self.max_epochs, defaults.max_epochs)
+            )
+        elif len(shape) == 3:
+            defaults = image_defaults(data.rows, backbone if chosen.pretrained else None)
+        automatic_backbone = str(unpack(self.backbone)[0]) == "auto"
+        blend = automatic_blend(shape, sizes) if automatic_backbone else None
+        return backbone, replace(
+            defaults,
+            backbone=chosen.backbone,
+            backbone_options=options,
+            pretrained=chosen.pretrained,
+            n_members=n_members,
+            blend="discriminant" if frozen else blend,
+        )
+
+    def _encoded(self, data: TrainingData, backbone: nn.Module) -> TrainingData:
+        """Return the data as features, if the backbone stays frozen and nothing is augmented."""
+        config = self.config_
+        if not config.pretrained or config.freeze_epochs < config.max_epochs or config.augment:
+            return data
+        rows, valid = (r and self._encode(backbone, r) for r in (data.rows, data.valid))
+        return replace(data, rows=rows, valid=valid)
+
+    def _encode(self, backbone: nn.Module, rows: Rows) -> Any:
+        if rows.encoded or len(rows.shape) == 2:
+            return rows
+        config = self.config_
+        return encode(backbone, rows, torch.device(config.device), config.precision, self.verbose)
 
     def _monitored(self, data: TrainingData, valid: Rows | None) -> Rows | None:
         """Return the held-out rows that judge each epoch: all of them, if a user will look."""
@@ -54,24 +102,43 @@ class SupervisedEstimator(NeuralEstimator):
             return valid
         return judged_rows(valid, data.labels.sizes, MONITORED)
 
-    def _refit(self, data: TrainingData, train: Rows, untrained: Network) -> None:
+    def _calibrate(self, data: TrainingData, train: Rows, valid: Rows | None) -> None:
+        """Add any second family, calibrate the blend, and keep what thresholds are chosen from."""
+        net, family = self.net_, self.config_.blend
+        net.module_.drop_blend()
+        valid = valid and judged_rows(valid, data.labels.sizes)
+        logits = valid and net.logits(valid)
+        if family is not None:
+            train, valid = (r and self._encode(net.module_.backbone, r) for r in (train, valid))
+            logits = add_blend(net, family, train, valid, logits)
+        self._calibration, self._curves = calibrate(net, valid, logits), []
+        if valid is not None and logits is not None:
+            units = valid.groups if data.splitter.grouped else np.arange(len(valid))
+            scores = self._calibration(logits), valid.codes, valid.weights, units
+            self._curves = held_out_curves(*scores, data.labels, net.criterion_.counts.numpy())
+
+    def _refit(self, data: TrainingData, train: Rows, untrained: ClassifierNetwork) -> None:
         """If ``cv`` kept rows from every member, train on all rows for as long as was best."""
         if self.cv is None or len(train) == len(data.rows):
             return
-        state, path = (
-            self.net_.state_,
-            self._checkpoint and self._checkpoint.with_suffix(".refit.pt"),
+        first, rows = self.net_, data.whole(self.config_.n_members)
+        kept = {name: getattr(first, name) for name in ("reader", "group", "history", "verbose")}
+        self.net_ = Net(untrained, first.criterion_, config=self.config_, **kept)
+        path = self._checkpoint and self._checkpoint.with_suffix(".refit.pt")
+        self.net_.fit_loop(
+            rows, epochs=first.state_.best_epoch or first.state_.epoch, checkpoint=path
         )
-        kept = {
-            name: getattr(self.net_, name) for name in ("reader", "group", "history", "verbose")
-        }
-        net = Net(untrained, self.net_.criterion_, config=self.config_, **kept)
-        rows = data.whole(self.config_.n_members)
-        self.net_ = net.fit_loop(rows, epochs=state.best_epoch or state.epoch, checkpoint=path)
+        if blend := first.module_.settings["blend"]:
+            add_blend(
+                self.net_, blend["family"], self._encode(untrained.backbone, rows), None, None
+            )
+            untrained.settings["blend"] = blend
 
     def _get_state(self) -> State:
-        return super()._get_state() | {"calibration": vars(self._calibration)}
+        curves = [curve and vars(curve) for curve in self._curves]
+        return super()._get_state() | {"calibration": vars(self._calibration), "curves": curves}
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
-        self._calibration: Calibration = Calibration(**state["calibration"])
+        self._calibration = Calibration(**state["calibration"])
+        self._curves = [curve and HeldOutCurve(**curve) for curve in state["curves"]]

@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
@@ -14,35 +15,38 @@ from sklearn.utils._param_validation import StrOptions
 from torch import Tensor
 
 from skimbal import _params
-from skimbal._base._classifier import ClassifierNetwork, calibrate
+from skimbal._base._classifier import ClassifierNetwork
 from skimbal._base._data import TrainingData
 from skimbal._base._supervised import SupervisedEstimator
+from skimbal._dcl._explanation import ShapleyValues
 from skimbal._dcl._objective import CurriculumObjective
 from skimbal._decisions import DecisionRule
 from skimbal._device import seeded
-from skimbal._inputs import class_counts, labels_of
+from skimbal._inputs import TableReader, class_counts, labels_of
 from skimbal._params import AUTO, Configured, or_auto, unpack
 from skimbal.losses import CrossEntropy, get_loss
 from skimbal.metrics import mean_balanced_accuracy
 from skimbal.schedulers import SchedulerLike, get_scheduler
+
+_MOST_EXPLAINED = 4096
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class DCLClassifier(
     ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, SupervisedEstimator
 ):
-    """A classifier for rare classes, which draws their rows more often, or on a curriculum.
+    """A classifier for rare classes, trained on a curriculum from natural to balanced.
 
     It takes binary, multi-class and multi-attribute targets. Rows that the network did not train
-    on calibrate its probabilities, and ``prior``, ``class_weight`` and ``cost_matrix`` then turn
-    those into decisions; all three change without a refit.
+    on calibrate its probabilities, and ``prior``, ``class_weight``, ``cost_matrix`` and
+    ``operating_point`` then turn those into decisions; all four change without a refit.
 
     Parameters
     ----------
     sampling_scheduler : str, float, callable or None, default="auto"
         The exponent on the class sizes as training goes on, from 1 (natural) to 0 (balanced):
         "convex", "linear", "concave", "composite", a constant or a function of progress. None
-        keeps the natural distribution. "auto" is 0.5, and None for several attributes.
+        keeps the natural distribution. "auto" is "convex", and None for several attributes.
     loss_scheduler : str, float, callable or None, default=None
         The weight of the triplet loss, given in the same way. None leaves the triplets out.
     sampling : {"auto", "draw", "select", "over", "under"}, default="auto"
@@ -61,8 +65,8 @@ class DCLClassifier(
         Also "cross_entropy", "focal", "ldam" or "class_balanced"; see :mod:`skimbal.losses`. A
         loss corrects only the imbalance that the curriculum leaves.
     n_members : int, default="auto"
-        Networks whose logits are averaged. "auto" is 8 for a small table, 4 for a large one, and 1
-        for images or a module.
+        Networks whose logits are averaged. "auto" is 8 for small data and 4 for large, on a table
+        or a frozen backbone; otherwise 1.
     calibration : bool or "auto", default="auto"
         Whether to hold rows out, and calibrate on them. "auto" does.
     prior : {"auto", "balanced", "empirical"}, dict, array-like or None, default="auto"
@@ -74,6 +78,14 @@ class DCLClassifier(
     cost_matrix : array-like or DataFrame of shape (n_classes, n_classes), default=None
         The cost of predicting column ``j`` for a row of class ``i``. With one, ``predict``
         gives the cheapest decision. Several attributes share one or take a list.
+    operating_point : dict, default=None
+        Sets the threshold of a binary target, or of each binary attribute, from held-out scores:
+        one of "recall", "precision", "false_positive_rate" and "alert_rate", and optionally the
+        "confidence" with which it must hold.
+    blend : {"auto", "trees", "discriminant"} or None, default="auto"
+        A second family of models, fitted on the members' folds and blended in by held-out rows.
+        "auto" is extra trees for a table, linear discriminant analysis for many classes or a
+        frozen backbone's features, and otherwise None, as with a backbone of your own.
     {shared}
 
     Attributes
@@ -108,6 +120,7 @@ class DCLClassifier(
     prior: Any = "auto"
     class_weight: Any = None
     cost_matrix: Any = None
+    operating_point: dict[str, float] | None = None
 
     _multi_attribute = True
     _stored = (*SupervisedEstimator._stored, "attribute_classes_", "class_counts_")
@@ -133,6 +146,7 @@ class DCLClassifier(
         "prior": [StrOptions({"auto", "balanced", "empirical"}), dict, "array-like", None],
         "class_weight": [StrOptions({"balanced"}), dict, "array-like", None],
         "cost_matrix": ["array-like", None],
+        "operating_point": [dict, None],
     }
 
     def _fit(self, data: TrainingData) -> None:
@@ -142,6 +156,7 @@ class DCLClassifier(
         if set(labels.sizes) == {2} and len(labels.sizes) > 2:  # two would pass for two classes
             self.classes_ = np.arange(len(labels.sizes))
         self.class_counts_ = class_counts(data.rows.codes, data.rows.weights, n_classes)
+        self._curves = None  # type: ignore[assignment]
         self._rule()  # a bad prior or cost should fail before training, not after
         width = or_auto(self.embedding_size, None if self.loss_scheduler is None else 64)
         if width is None and self.loss_scheduler is not None:
@@ -155,18 +170,23 @@ class DCLClassifier(
         config = self._configure(
             defaults,
             sampling=or_auto(self.sampling, "select" if labels.multi else "draw"),
-            sampling_scheduler=self._curriculum(automatic=None if labels.multi else 0.5),
+            sampling_scheduler=self._curriculum(automatic=None if labels.multi else "convex"),
             embedding_size=width,
             calibration=bool(self.calibration),
+            blend=or_auto(self.blend, defaults.blend if self.calibration else None),
         )
+        data = self._encoded(data, backbone)
         train, valid = self._split(data, wanted=bool(self.calibration))
         triplets = self.loss_scheduler, self.margin, self.n_hard, self.anchors
-        objective = CurriculumObjective(data.whole(config.n_members), n_classes, loss, config, *triplets)
+        objective = CurriculumObjective(
+            data.whole(config.n_members), n_classes, loss, config, *triplets
+        )
         net = self.net_ = self._new_net(data, network, objective)
         untrained = net.module if self.cv is None else copy.deepcopy(net.module)
         net.fit_loop(train, valid=self._monitored(data, valid), checkpoint=self._checkpoint)
-        self._calibration = calibrate(net, valid if self.calibration else None)
+        self._calibrate(data, train, valid if self.calibration else None)
         self._refit(data, train, untrained)
+        self._rule()  # an operating point may prove to be out of reach
 
     def _curriculum(self, automatic: SchedulerLike | None) -> SchedulerLike | None:
         name, options = unpack(self.sampling_scheduler)
@@ -186,8 +206,21 @@ class DCLClassifier(
         return logits.mean(1).double() if as_trained else self._calibration(logits.mean(1))
 
     def _rule(self) -> DecisionRule:
-        settings = self.prior, self.class_weight, self.cost_matrix
+        settings = (
+            self.prior,
+            self.class_weight,
+            self.cost_matrix,
+            self.operating_point,
+            self._curves,
+        )
         return DecisionRule(self._labels, self.class_counts_, *settings)
+
+    def _decide_in_torch(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        rule = self._rule()
+        codes, proba = rule.decide(logits), rule.probabilities(logits)
+        if not self._labels.multi:
+            return codes[:, 0], proba[:, 0]
+        return codes, proba if isinstance(self.classes_, list) else proba[..., 1]
 
     def _arrange(self, values: NDArray, binary: Any) -> Any:
         """Lay (rows, attributes, classes) out as scikit-learn expects."""
@@ -239,6 +272,48 @@ class DCLClassifier(
         logits = self._forward(X)
         return self._labels.decode(self._rule().decide(logits).numpy())
 
+    def explain(self, X: Any, label: Any = None) -> NDArray:
+        """Return each column's Shapley value: what it adds to ``decision_function``, in log odds.
+
+        Added to the score of an average row, which is one constant, they give the row's score.
+        They are exact up to 8 columns, and estimated from random orders of more.
+
+        Parameters
+        ----------
+        X : table
+            The rows.
+        label : default=None
+            With more than two classes, one to explain in place of each row's predicted class.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_features_in_)
+            For several attributes, there is a last axis for those.
+        """
+        inference = self._inference()
+        rule = self._rule()
+        reader, sizes = inference.reader, self._labels.sizes
+        if not isinstance(reader, TableReader) or reader.n_features > _MOST_EXPLAINED:
+            raise ValueError(f"explain needs a table of at most {_MOST_EXPLAINED} columns.")
+
+        def scores(x: Tensor) -> Tensor:
+            return rule.scores(inference.from_features(x).cpu()).nan_to_num(neginf=0).to(x.device)
+
+        shapley = ShapleyValues(scores, reader.sources, reader.features.average, reader.n_features)
+
+        def chosen(x: Tensor) -> Tensor:
+            values = shapley(x).unflatten(2, (len(sizes), -1)).cpu()
+            codes = rule.decide(inference.from_features(x).cpu())
+            if label is not None:
+                codes[:] = torch.from_numpy(
+                    self._labels.encode([label] if len(sizes) == 1 else [list(label)], "label")
+                )
+            own = values.take_along_dim(codes[:, None, :, None], dim=3)[..., 0]
+            return torch.where(torch.tensor(sizes) == 2, values[..., 1] - values[..., 0], own)
+
+        values = self._collect(inference, chosen, X).numpy()
+        return values if self._labels.multi else values[..., 0]
+
     def transform(self, X: Any) -> NDArray:
         """Return the layer below the logits, with members and attributes side by side."""
         return self._as_features(self._forward(X, lambda _, embedding: embedding.flatten(1)))
@@ -249,5 +324,7 @@ class DCLClassifier(
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
+        tags.classifier_tags.multi_label = True
+        # This tag also promises that predictions are rounded probabilities, which "auto" gives up.
+        tags.target_tags.multi_output = not (isinstance(self.prior, str) and self.prior == "auto")
         return tags

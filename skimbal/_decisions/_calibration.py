@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 # Standard deviations of the prior belief that the logits are calibrated already: for the scale,
@@ -43,6 +43,27 @@ class Calibration:
         return logits.double() * scale + bias
 
 
+def balanced_shares(codes: ArrayLike, weights: ArrayLike, n_classes: int) -> tuple[Tensor, ...]:
+    """Return what a class-balanced loss of held-out rows needs, with the attributes' axis first.
+
+    That is one-hot classes, rows' weights that add up to 1, how many rows those are worth, and a
+    logit that leaves a class with no rows out of the softmax, where it would be driven down.
+    """
+    codes, weights = torch.as_tensor(codes), torch.as_tensor(weights).double()
+    truth = (codes.T[:, None] == torch.arange(n_classes)[:, None]).double()
+    held, mass = truth.sum(2), truth @ weights
+    n_present = (held > 0).sum(1, keepdim=True)
+    share = torch.where(held > 0, 1 / (mass * n_present), 0)
+    scarcity = torch.where(held > 0, 1 / held, 0).sum(1, keepdim=True).clamp_min(1e-9)
+    absent = torch.where((held > 0) | (n_present == 0), 0.0, -1e4)[..., None]
+    return (
+        truth,
+        (share[:, None] @ truth) * weights,
+        n_present**2 / scarcity * (n_present > 1),
+        absent,
+    )
+
+
 def calibrate(
     logits: Tensor, codes: Tensor, weights: Tensor, counts: Tensor, n_steps: int = 20
 ) -> tuple[Tensor, Tensor, float]:
@@ -54,25 +75,14 @@ def calibrate(
     """
     n_classes = logits.shape[2]
     z = logits.permute(1, 2, 0).double().contiguous()  # (attributes, classes, rows)
-    truth = (codes.T[:, None] == torch.arange(n_classes)[:, None]).double()
     z = z - z.amax(1, keepdim=True)
-
-    held, mass = truth.sum(2), truth @ weights.double()
-    n_present = (held > 0).sum(1, keepdim=True)
-    share = torch.where(held > 0, 1 / (mass * n_present), 0)
-    weight = (share[:, None] @ truth) * weights  # (attributes, 1, rows); each sums to 1
-    evidence = n_present**2 / torch.where(held > 0, 1 / held, 0).sum(1, keepdim=True).clamp_min(
-        1e-9
-    )
-    evidence = evidence * (n_present > 1)
+    truth, weight, evidence, unknown = balanced_shares(codes, weights, n_classes)
     if n_classes > _MOST_CLASSES:
         loss = -(weight * truth * z.log_softmax(1)).sum((1, 2)).mean()
         return z.new_ones(len(z), 1), z.new_zeros(len(z), n_classes), float(loss)
-    precision = _prior_precision(counts.double(), held > 0)
+    precision = _prior_precision(counts.double(), truth.any(2))
     start = torch.zeros(len(z), n_classes + 1, dtype=z.dtype)
     start[:, 0] = 1
-    # Classes with nothing held out are left out of the softmax, or they would be driven down.
-    unknown = torch.where((held > 0) | (n_present == 0), 0.0, -1e4)[..., None]
 
     def evaluate(theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         log_p = torch.addcmul(theta[:, 1:, None] + unknown, theta[:, :1, None], z).log_softmax(1)

@@ -1,5 +1,6 @@
 """Probabilities and decisions from logits that are calibrated for equally frequent classes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from skimbal._decisions._operating_point import HeldOutCurve, check_operating_point
 from skimbal._decisions._priors import for_each_attribute, log_prior
 from skimbal._inputs import Labels
 from skimbal._params import or_auto
@@ -26,6 +28,8 @@ class DecisionRule:
         prior: Any = "auto",
         class_weight: Any = None,
         cost_matrix: Any = None,
+        operating_point: Mapping[str, float] | None = None,
+        curves: list[HeldOutCurve | None] | None = None,
     ) -> None:
         automatic = isinstance(prior, str) and prior == "auto"
         prior = or_auto(prior, "balanced" if cost_matrix is None else "empirical")
@@ -44,6 +48,38 @@ class DecisionRule:
             matrices = for_each_attribute("cost_matrix", cost_matrix, labels, ndim=2)
             for table, matrix, classes in zip(self.costs, matrices, labels.classes, strict=True):
                 table[: len(classes), : len(classes)] = align_costs(matrix, classes)
+        if operating_point is not None:
+            request = check_operating_point(operating_point)
+            if cost_matrix is not None:
+                raise ValueError(
+                    "operating_point and cost_matrix both set the threshold. Give one."
+                )
+            if 2 not in labels.sizes:
+                raise ValueError(f"operating_point needs two classes; y has {labels.sizes[0]}.")
+            if curves is not None:  # which a fit that is only checking its settings lacks
+                self._move_thresholds(request, curves, labels.sizes)
+
+    def _move_thresholds(
+        self,
+        request: tuple[str, float, float | None],
+        curves: list[HeldOutCurve | None],
+        sizes: list[int],
+    ) -> None:
+        self.shift = self.shift.clone()
+        for j in np.flatnonzero(np.array(sizes) == 2).tolist():
+            curve = curves[j] if curves else None
+            which = f"Attribute {j}: " if len(sizes) > 1 else ""
+            if curve is None:
+                raise ValueError(
+                    f"{which}operating_point needs held-out scores of both classes, and the model "
+                    "has none. Fit it with calibration, on at least 3 rare rows or groups."
+                )
+            try:
+                threshold = curve.thresholds[curve.choose(*request)]
+            except ValueError as error:
+                raise ValueError(f"{which}{error}") from None
+            self.shift[j] = 0
+            self.shift[j, curve.positive] = -threshold
 
     def scores(self, logits: Tensor) -> Tensor:
         """Return the logits under the prior that decisions assume."""
@@ -56,6 +92,16 @@ class DecisionRule:
         best = torch.where(seen, logits, -torch.inf).amax(2, keepdim=True)
         return torch.where(seen, logits, best - gap)
 
+    def threshold(self, attribute: int, positive: int) -> float:
+        """Return the balanced log odds of a class above which a binary attribute takes it."""
+        threshold = float(self.shift[attribute, 1 - positive] - self.shift[attribute, positive])
+        if self.costs is None:
+            return threshold
+        regret = np.maximum(
+            self.costs[attribute, [0, 1], [1, 0]] - self.costs[attribute].diagonal()[:2], 1e-300
+        )
+        return threshold + float(np.log(regret[1 - positive] / regret[positive]))
+
     def probabilities(self, logits: Tensor) -> Tensor:
         """Return the classes' probabilities."""
         return self._among_seen(logits + self.real_shift).softmax(2)
@@ -66,3 +112,22 @@ class DecisionRule:
             return self.scores(logits).argmax(2)
         expected = (self.scores(logits).softmax(2)[:, :, None] @ torch.tensor(self.costs))[:, :, 0]
         return torch.where(torch.tensor(self.spare), torch.inf, expected).argmin(2)
+
+
+def held_out_curves(
+    logits: Tensor,
+    codes: NDArray,
+    weights: NDArray,
+    units: NDArray,
+    labels: Labels,
+    counts: NDArray,
+) -> list[HeldOutCurve | None]:
+    """Return a curve for each binary attribute, from calibrated held-out logits."""
+    odds, curves = (logits[..., 1] - logits[..., 0]).numpy(), []
+    for j, classes in enumerate(labels.classes):
+        # Among numbers the second class is the positive one by custom, unless the first is rare.
+        customary = classes.dtype.kind in "biuf"
+        first = counts[j, 0] < counts[j, 1] / (2 if customary else 1) and not labels.multi
+        scores = odds[:, j], codes[:, j], weights, units, counts[j], int(not first)
+        curves.append(HeldOutCurve.from_scores(*scores) if len(classes) == 2 else None)
+    return curves

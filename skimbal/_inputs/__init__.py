@@ -14,7 +14,7 @@ from skimbal._inputs._entrance import (
     reader_from_state,
     take_rows,
 )
-from skimbal._inputs._frames import check_column_names
+from skimbal._inputs._frames import check_column_names, series_of
 from skimbal._inputs._images import ImageReader
 from skimbal._inputs._items import is_path
 from skimbal._inputs._rows import (
@@ -35,8 +35,9 @@ from skimbal._inputs._sources import (
     flattened,
 )
 from skimbal._inputs._splits import Splitter, assign_folds, hold_out, read_groups, read_roles
-from skimbal._inputs._tables import TableReader
+from skimbal._inputs._tables import TableReader, as_table
 from skimbal._inputs._targets import Labels, class_counts, label_columns, read_targets
+from skimbal._inputs._times import Time
 
 __all__ = [
     "CHUNK_VALUES",
@@ -50,7 +51,9 @@ __all__ = [
     "TableReader",
     "Targets",
     "TensorSource",
+    "Time",
     "as_pixel_table",
+    "as_table",
     "assign_folds",
     "check_column_names",
     "class_counts",
@@ -73,6 +76,7 @@ __all__ = [
     "read_weights",
     "reader_from_state",
     "robust_statistics",
+    "series_of",
     "soft_clip",
     "take_rows",
 ]

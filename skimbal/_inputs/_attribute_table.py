@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from skimbal._inputs._frames import columns_of, is_frame
 
 
-def read_attribute_table(table: Any) -> tuple[NDArray, NDArray, list[str] | None]:
+def read_attribute_table(
+    table: Any, allow_gaps: bool = False
+) -> tuple[NDArray, NDArray, list[str] | None]:
     """Return the sorted classes, their descriptions, and the attributes' names if they have any.
 
     ``table`` is a pandas frame indexed by class, a frame whose first column names the class, a
@@ -46,7 +48,9 @@ def read_attribute_table(table: Any) -> tuple[NDArray, NDArray, list[str] | None
         ) from None
     if values.ndim != 2 or 0 in values.shape:
         raise ValueError(f"class_attributes needs a row for each class; got shape {values.shape}.")
-    for row, column in np.argwhere(~np.isfinite(values))[:1].tolist():
+    for row, column in np.argwhere(np.isinf(values) if allow_gaps else ~np.isfinite(values))[
+        :1
+    ].tolist():
         raise ValueError(
             f"class_attributes has NaN or infinity for class {labels[row]!r}, attribute "
             f"{names[column] if names else column!r}."

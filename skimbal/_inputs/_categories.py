@@ -74,6 +74,12 @@ class Category(Column):
     def _folded(self) -> dict[str, int]:
         return {_fold(name): code for name, code in self.codes.items()}
 
+    def spellings(self) -> dict[str, int]:
+        """Return the codes of the spellings that were met, and of their usual variants."""
+        forms = (str, str.lower, str.upper, str.title, str.capitalize, _fold)
+        variants = {form(name.strip()): code for name, code in self.codes.items() for form in forms}
+        return variants | self.codes
+
     def parse(self, column: pd.Series) -> NDArray:
         values, inverse = column, slice(None)
         if len(column) >= MANY:

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from skimbal._inputs._categories import Category
 from skimbal._inputs._items import is_path
-from skimbal._inputs._numbers import MANY, Column, Distinct, Number, warn
+from skimbal._inputs._numbers import MANY, Column, Distinct, Ignored, Number, warn
 from skimbal._inputs._text import Text
 from skimbal._inputs._times import Time, holds_times
 
-_KINDS = {cls.kind: cls for cls in (Column, Number, Time, Category, Text)}
+_KINDS = {cls.kind: cls for cls in (Ignored, Number, Time, Category, Text)}
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|unnamed: 0|index)|.*[a-z]I[dD]")
 
 
@@ -27,7 +27,7 @@ def choose_rules(columns: list[pd.Series], copies: NDArray, extras: bool) -> dic
     numeric = [column for column in columns if column.dtype.kind in "iuf"]
     copies = _without_repeats(columns, numeric, copies) if len(numeric) < len(columns) else copies
     rules = {j: _choose(column, copies, extras) for j, column in enumerate(columns)}
-    if ignored := [columns[j].name for j, rule in rules.items() if type(rule) is Column]:
+    if ignored := [columns[j].name for j, rule in rules.items() if isinstance(rule, Ignored)]:
         if len(ignored) == len(columns):
             raise ValueError("X has nothing to learn from: its columns only identify the rows.")
         warn(f"The columns {ignored} are ignored, since their values identify single rows.")
@@ -36,9 +36,9 @@ def choose_rules(columns: list[pd.Series], copies: NDArray, extras: bool) -> dic
 
 def _choose(column: pd.Series, copies: NDArray, extras: bool) -> Column:
     if column.dtype.kind in "biufc":
-        return Column() if extras and _numbers_the_rows(column, copies) else Number()
+        return Ignored(numeric=True) if extras and _numbers_the_rows(column, copies) else Number()
     if column.dtype.kind in "mM":
-        return Time.accept(column, None, extras) or Column()
+        return Time.accept(column, None, extras) or Ignored()
     distinct, rule = Distinct.of(column), None
     if not isinstance(column.dtype, pd.CategoricalDtype) or holds_times(distinct.values):
         written = distinct.written()
@@ -49,7 +49,7 @@ def _choose(column: pd.Series, copies: NDArray, extras: bool) -> Column:
         rule = Time.accept(column, distinct, extras) or Number.accept(distinct)
     if rule is None and extras:
         rule = Text.accept(distinct, copies)
-    return rule or Category.accept(distinct, copies, extras) or Column()
+    return rule or Category.accept(distinct, copies, extras) or Ignored()
 
 
 def _numbers_the_rows(column: pd.Series, copies: NDArray) -> bool:

@@ -59,6 +59,8 @@ class ImageReader(Reader):
     white: float = 255.0
     #: Whether some training image was nearly black.
     dark: bool = False
+    #: The share of the training images' coarse pattern that they all have in common.
+    alignment: float = 0.0
 
     @classmethod
     def for_data(cls, X: Any, input_shape: tuple[int, ...] | None, shrink: bool) -> Self:
@@ -232,8 +234,9 @@ class ImageReader(Reader):
             dark = dark or bool(images.amax((1, 2, 3)).min() < 1 / 16)
             small = F.adaptive_avg_pool2d(images, 8).flatten(1)
             thumbnails.append(F.normalize(small - small.mean(1, keepdim=True)))  # at any exposure
-        self.dark = dark
-        return np.concatenate(keys), TensorSource(torch.cat(thumbnails))
+        small = torch.cat(thumbnails)
+        self.dark, self.alignment = dark, float(small.mean(0).square().sum())
+        return np.concatenate(keys), TensorSource(small)
 
     def fit(self, source: Source, rows: NDArray, weights: NDArray) -> None:
         """Images need no statistics: each backbone normalises its own input."""

@@ -70,13 +70,13 @@ def warn(message: str) -> None:
 
 @dataclass
 class Column:
-    """A rule for reading a column. This one ignores it.
+    """A rule for reading a column.
 
     ``parse`` gives one number for each row. ``derive`` gives ``width`` further ones, which a
     ``supervised`` column learns from the labels.
     """
 
-    kind: ClassVar[str] = "ignored"
+    kind: ClassVar[str]
     supervised: ClassVar[bool] = False
 
     @property
@@ -84,7 +84,7 @@ class Column:
         return 0
 
     def parse(self, column: pd.Series) -> NDArray:
-        return np.zeros(len(column))
+        raise NotImplementedError
 
     def derive(self, column: pd.Series, parsed: NDArray) -> NDArray:
         return np.empty((len(parsed), 0))
@@ -92,6 +92,18 @@ class Column:
     def fit(self, column: pd.Series, targets: Any) -> NDArray:
         """Learn from the labels, and return what ``derive`` gives each row without its own."""
         raise NotImplementedError
+
+
+@dataclass
+class Ignored(Column):
+    """Identifiers."""
+
+    kind = "ignored"
+
+    numeric: bool = False
+
+    def parse(self, column: pd.Series) -> NDArray:
+        return np.zeros(len(column))
 
 
 @dataclass

@@ -14,8 +14,9 @@ from skimbal._inputs._sources import Source
 _SKETCH_WIDTH, _LEAF_SIZE, _N_PROBES = 32, 512, 128
 #: The most near-copies of one row that are recognised.
 MOST_COPIES = 48
-# Near-copies are this many times nearer to each other than to any other row.
-_GAP = 2.0
+# Near-copies are this many times nearer to each other than to any other row. In many dimensions,
+# where distances differ little, a smaller gap is as telling.
+_GAP, _GAP_IF_WIDE = 2.0, 1.5
 # One plus the cosine of an angle that is straight but for rounding.
 _STRAIGHT = 1e-8
 
@@ -43,13 +44,14 @@ def near_copies(points: Tensor, codes: NDArray) -> NDArray:
     if len(points) < 8 or not points.shape[1]:
         return alone
     k, rng = min(MOST_COPIES + 1, len(points) // 2), np.random.default_rng(0)
+    gap = _GAP_IF_WIDE if points.shape[1] == _SKETCH_WIDTH else _GAP
     probes = draw_rows(curriculum_weights(codes, np.ones(len(codes)), 0), _N_PROBES, rng)
-    if (_n_copies(_nearest(points[probes], points, k + 1)[0][:, 1:]) > 0).float().mean() < 0.1:
+    if (_n_copies(_nearest(points[probes], points, k + 1)[0][:, 1:], gap) > 0).float().mean() < 0.1:
         return alone
     starts, ends = [], []
     for _ in range(2):  # copies that one tree parts, the other keeps together
         distances, others = neighbours(points, k, rng)
-        start, place = (torch.arange(k) < _n_copies(distances)[:, None]).nonzero().T
+        start, place = (torch.arange(k) < _n_copies(distances, gap)[:, None]).nonzero().T
         starts.append(start)
         ends.append(others[start, place])
     groups = join(torch.cat(starts).numpy(), torch.cat(ends).numpy(), len(points))
@@ -61,9 +63,9 @@ def near_copies(points: Tensor, codes: NDArray) -> NDArray:
     return groups
 
 
-def _n_copies(distances: Tensor) -> Tensor:
+def _n_copies(distances: Tensor, gap: float) -> Tensor:
     """Count each row's neighbours before the last wide gap among their sorted distances."""
-    wide = distances[:, 1:] > _GAP * distances[:, :-1]
+    wide = distances[:, 1:] > gap * distances[:, :-1]
     return (wide * torch.arange(1, distances.shape[1])).amax(1)
 
 

@@ -26,10 +26,11 @@ class TableFeatures(nn.Module):
     numeric: Tensor
     centre: Tensor
     spread: Tensor
-    #: The columns that get ranks; values of each; and the start, rank and slope of each segment.
+    #: The columns that get ranks; some values of each; and their ranks, with lines between.
     ranked: Tensor
     knots: Tensor
-    segments: Tensor
+    ranks: Tensor
+    slopes: Tensor
     missing_columns: Tensor
     #: The columns and values that have a feature of their own: 1 where a row has that value.
     marked_columns: Tensor
@@ -43,6 +44,8 @@ class TableFeatures(nn.Module):
         self.method = method
         for name, array in arrays.items():
             self.register_buffer(name, torch.tensor(array))
+        slopes = (self.ranks.diff() / self.knots.diff()).nan_to_num(0, 0, 0)
+        self.register_buffer("slopes", slopes, persistent=False)
 
     @classmethod
     def fit(
@@ -61,7 +64,7 @@ class TableFeatures(nn.Module):
         continuous = np.flatnonzero(varied)
         has_ranks = extras and method == "robust" and len(continuous) <= _MOST_RANKED
         ranked = continuous if has_ranks else continuous[:0]
-        knots, segments = _rank_curves(values[:, ranked])
+        knots, ranks = _rank_curves(values[:, ranked])
         marks = marks + (_repeated_amounts(sample, numeric[continuous]) if extras else [])
         features = cls(
             method,
@@ -70,7 +73,7 @@ class TableFeatures(nn.Module):
             spread=spread,
             ranked=numeric[ranked],
             knots=knots,
-            segments=segments,
+            ranks=ranks,
             missing_columns=missing_columns if extras else missing_columns[:0],
             marked_columns=np.array([j for j, _ in marks], dtype=np.int64),
             marked_values=np.array([value for _, value in marks], dtype=np.float32),
@@ -84,6 +87,12 @@ class TableFeatures(nn.Module):
     def sources(self) -> Tensor:
         """The column that each feature comes from."""
         return torch.cat([self.numeric, self.ranked, self.missing_columns, self.marked_columns])
+
+    @property
+    def average(self) -> Tensor:
+        """The features of an average row."""
+        centre = self.centre.float() * (self.method == "none")
+        return torch.cat([centre, centre.new_zeros(len(self.offset) - len(centre))])
 
     def forward(self, raw: Tensor) -> Tensor:
         values = raw if len(self.numeric) == raw.shape[1] else raw.index_select(1, self.numeric)
@@ -103,12 +112,16 @@ class TableFeatures(nn.Module):
         return torch.cat(parts, dim=1) - self.offset
 
     def _ranks(self, columns: Tensor) -> Tensor:
+        columns = columns.maximum(self.knots[:, :1]).minimum(self.knots[:, -1:]).contiguous()
         if torch.onnx.is_in_onnx_export():  # ONNX has no binary search
             place = (columns[..., None] > self.knots[:, None]).sum(-1)
         else:
-            place = torch.searchsorted(self.knots, columns.contiguous())
-        start, rank, slope = (part.gather(1, place) for part in self.segments)
-        return _without_gaps(torch.addcmul(rank, slope, columns - start).float())
+            place = torch.searchsorted(self.knots, columns)
+        place = (place - 1).clamp(0, _N_KNOTS - 2)
+        start, rank, slope = (
+            part.gather(1, place) for part in (self.knots, self.ranks, self.slopes)
+        )
+        return _without_gaps(rank + (slope * (columns - start)).float())
 
 
 def _without_gaps(x: Tensor) -> Tensor:
@@ -138,18 +151,14 @@ def _quantiles(ordered: NDArray, shares: list[float] | NDArray) -> NDArray:
 
 
 def _rank_curves(ordered: NDArray) -> tuple[NDArray, NDArray]:
-    """Return piecewise linear maps from values to normal scores, which resolve the tails too."""
-    knots = np.full((ordered.shape[1], _N_KNOTS), np.inf)
-    segments = np.zeros((3, ordered.shape[1], _N_KNOTS + 1))
-    candidates = _quantiles(ordered, ndtr(np.linspace(-3.7, 3.7, _N_KNOTS)))
+    """Return some of each column's values and their normal scores, which resolve the tails too."""
+    knots = _quantiles(ordered, ndtr(np.linspace(-3.7, 3.7, _N_KNOTS))).T.copy()
+    ranks = np.empty(knots.shape, dtype=np.float32)
     for j, column in enumerate(ordered.T):
-        column, points = column[~np.isnan(column)], np.unique(candidates[:, j])
-        places = np.searchsorted(column, points) + np.searchsorted(column, points, side="right")
-        ranks, n = ndtri(places / (2 * len(column))) * 0.7, len(points)
-        knots[j, :n] = points
-        slopes = np.r_[0, np.diff(ranks) / np.diff(points), 0]
-        segments[:, j, : n + 1] = np.r_[points[0], points], np.r_[ranks[0], ranks], slopes
-    return knots, segments
+        column = column[~np.isnan(column)]
+        places = np.searchsorted(column, knots[j]) + np.searchsorted(column, knots[j], side="right")
+        ranks[j] = 0.7 * ndtri(places / (2 * len(column)))
+    return knots, ranks
 
 
 def _repeated_amounts(sample: NDArray, columns: NDArray) -> list[tuple[int, float]]:

@@ -42,6 +42,8 @@ class Splitter:
     roles: NDArray | None
     #: How many rows are left when near-copies count as one.
     n_independent: int
+    #: Whether the groups were given or are many rows' near-copies, and not just a precaution.
+    grouped: bool
 
     @classmethod
     def for_data(
@@ -65,7 +67,15 @@ class Splitter:
         if roles is not None:  # the user's splitter decides
             alone = np.arange(len(index)) if groups is None else groups[index]
             return cls(
-                index, codes[index], merged, alone, synthetic, parents, roles[index], len(index)
+                index,
+                codes[index],
+                merged,
+                alone,
+                synthetic,
+                parents,
+                roles[index],
+                len(index),
+                True,
             )
 
         points, exact = sketch(source, rows[index[first]], columns)
@@ -88,9 +98,21 @@ class Splitter:
         index, merged = index[part_of], (merged / n_parts)[part_of]
         if groups is not None:
             related = _within(groups[index], related)
-        n_independent = n_independent if n_independent < len(first) / 2 else len(index)
+        copied = n_independent < len(first) / 2
+        n_independent, grouped = (
+            n_independent if copied else len(index),
+            copied or groups is not None,
+        )
         return cls(
-            index, codes[index], merged, related, synthetic[part_of], parents, None, n_independent
+            index,
+            codes[index],
+            merged,
+            related,
+            synthetic[part_of],
+            parents,
+            None,
+            n_independent,
+            grouped,
         )
 
     @property
@@ -108,8 +130,12 @@ class Splitter:
         if self.roles is not None:
             roles = self.roles[:, np.arange(-n_members, 0) % self.n_splits]
             trains, tests = roles == _TRAINS, roles == _TESTS
-            for own, judged in zip(trains.T, tests.T, strict=True) if self.codes.shape[1] == 1 else ():
-                judged &= np.isin(self.codes[:, 0], self.codes[own, 0])  # only by classes it has met
+            for own, judged in (
+                zip(trains.T, tests.T, strict=True) if self.codes.shape[1] == 1 else ()
+            ):
+                judged &= np.isin(
+                    self.codes[:, 0], self.codes[own, 0]
+                )  # only by classes it has met
             return trains, tests
         if n_members > 1:
             held = self.folds(max(n_members, _FEWEST_FOLDS), rng)[:, None] == np.arange(n_members)

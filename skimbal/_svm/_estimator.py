@@ -1,20 +1,31 @@
 """CostSensitiveSVC."""
 
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn.base import ClassifierMixin
+from sklearn.base import ClassifierMixin, clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array
 from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.metaestimators import available_if
+from torch import Tensor, nn
 
 from skimbal import _params
 from skimbal._base._estimator import Estimator, State
-from skimbal._decisions import class_values
+from skimbal._decisions import (
+    Calibration,
+    DecisionRule,
+    HeldOutCurve,
+    class_values,
+    held_out_curves,
+)
 from skimbal._device import (
     CPU,
     explain_out_of_memory,
@@ -23,6 +34,8 @@ from skimbal._device import (
     safe_threads,
 )
 from skimbal._inputs import (
+    Labels,
+    Reader,
     as_pixel_table,
     check_column_names,
     matrix_keys,
@@ -32,6 +45,8 @@ from skimbal._inputs import (
     reader_from_state,
 )
 from skimbal._params import draw_seed, or_auto
+from skimbal._svm._calibration import held_out_margins
+from skimbal._svm._inference import PairDecisions, margins, votes_in_torch
 from skimbal._svm._kernels import Kernel
 from skimbal._svm._pairs import Machines, Problem, fit_with_libsvm, fit_with_smo
 from skimbal._svm._voting import FittedPairs, votes
@@ -51,14 +66,13 @@ _MOST_CLASSES = 1000
 class CostSensitiveSVC(ClassifierMixin, Estimator):
     """A kernel SVM whose penalty for each class is ``C * n_largest / n_class``.
 
-    Several classes are fitted one against one. Like ``SVC``, it does not scale its input. For
-    probabilities, wrap it in ``CalibratedClassifierCV``.
+    Several classes are fitted one against one. Like ``SVC``, it does not scale its input.
 
     Parameters
     ----------
     C : float, default=1.0
         The penalty for a row of the largest class.
-    kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"}, default="rbf"
+    kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable, default="rbf"
         As in ``SVC``.
     gamma : {"scale", "auto"} or float, default="scale"
         As in ``SVC``; "scale" takes ``sample_weight`` into account.
@@ -68,6 +82,8 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         As in ``SVC``.
     tol : float, default=1e-3
         The exact solver's stopping tolerance, as in ``SVC``.
+    max_iter : int, default=-1
+        The exact solver's most steps for a pair of classes; -1 for no limit.
     cache_size : float, default=200
         Megabytes of kernel rows to keep.
     class_weight : "auto", "balanced", dict or None, default="auto"
@@ -76,6 +92,12 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
     cost_matrix : array-like or DataFrame of shape (n_classes, n_classes), default=None
         The cost of predicting column ``j`` for a row of class ``i``. In the pair of ``i`` and
         ``j``, a row of ``i`` has the penalty ``C * (cost[i, j] - cost[i, i])``.
+    calibration : bool, default=False
+        Whether to fit five more times, each without a fold, and calibrate on those folds. That
+        gives ``predict_proba`` and operating points, and moves the threshold to where it is
+        balanced for new rows, or cheapest with a ``cost_matrix``. The scores are then log odds.
+    operating_point : dict, default=None
+        As in :class:`DCLClassifier`. It needs ``calibration``, and changes without a refit.
     solver : {"auto", "smo", "sgd"}, default="auto"
         "smo" is exact. "sgd" trains the hinge loss on Nystroem features, in time linear in the
         rows. "auto" is exact while that is affordable.
@@ -109,7 +131,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
     n_iter_ : ndarray of shape (n_pairs,)
         The solver's steps.
     fit_status_ : int
-        0, as in ``SVC``; a fit that fails raises.
+        1 if ``max_iter`` stopped the solver, and otherwise 0.
     shape_fit_ : tuple of int
         The shape of the training matrix.
     n_features_in_ : int
@@ -125,14 +147,17 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
     """
 
     C: float = 1.0
-    kernel: str = "rbf"
+    kernel: str | Callable[[Any, Any], Any] = "rbf"
     gamma: float | str = "scale"
     degree: int = 3
     coef0: float = 0.0
     tol: float = 1e-3
+    max_iter: int = -1
     cache_size: float = 200
     class_weight: Any = "auto"
     cost_matrix: Any = None
+    calibration: bool = False
+    operating_point: dict[str, float] | None = None
     solver: str = "auto"
     n_landmarks: int = 1024
     decision_function_shape: str = "ovr"
@@ -146,11 +171,14 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
     )
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "C": [_params.POSITIVE],
-        "kernel": [StrOptions({"rbf", "linear", "poly", "sigmoid", "precomputed"})],
+        "kernel": [StrOptions({"rbf", "linear", "poly", "sigmoid", "precomputed"}), callable],
         "gamma": [StrOptions({"scale", "auto"}), _params.NON_NEGATIVE],
         "degree": [_params.COUNT],
         "coef0": [Interval(Real, None, None, closed="neither")],
         "tol": [_params.POSITIVE],
+        "max_iter": [Interval(Integral, -1, None, closed="left")],
+        "calibration": ["boolean"],
+        "operating_point": [dict, None],
         "cache_size": [_params.POSITIVE],
         "class_weight": [StrOptions({"auto", "balanced"}), dict, "array-like", None],
         "cost_matrix": ["array-like", None],
@@ -161,7 +189,14 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         "random_state": ["random_state"],
     }
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Fit every pair of classes. If that fails, the estimator stays as it was.
 
         Parameters
@@ -173,6 +208,8 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
             Labels.
         sample_weight : array-like of shape (n_rows,), default=None
             A whole weight equals that many copies of the row.
+        groups : array-like of shape (n_rows,), default=None
+            Rows with one value stay in one of the folds of ``calibration``.
 
         Returns
         -------
@@ -180,12 +217,15 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         """
         with self._fitting(), safe_threads(), explain_out_of_memory("cache_size or n_landmarks"):
             device = resolve_device(self.device)
-            problem, rows = self._pose(self._read(X, reset=True), y, sample_weight)
+            if self.operating_point is not None and not self.calibration:
+                raise ValueError("operating_point needs calibration=True.")
+            X = self._read(X, reset=True)
+            problem, rows = self._pose(X, y, sample_weight)
             device = CPU if sparse.issparse(problem.X) else device  # SciPy multiplies those
             n_rows, width = problem.X.shape
             in_pair = int(np.sort(np.bincount(problem.codes))[-2:].sum())
             width = problem.X.nnz / n_rows if sparse.issparse(problem.X) else width
-            width = 0 if self.kernel == "precomputed" else width
+            width = 0 if problem.kernel.name == "precomputed" else width
             affordable = in_pair <= 50_000 or in_pair**2 * (width + 30) < _EXACT_WORK[device.type]
             self.solver_ = or_auto(self.solver, "smo" if affordable else "sgd")
             if self.solver_ == "sgd":
@@ -198,8 +238,54 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
                 machines = fit_with_libsvm(problem)
             else:
                 machines = fit_with_smo(problem, device)
-            self._keep(problem, rows, machines)
+            self._keep(X, problem, rows, machines)
+            self._calibration: Calibration | None = None
+            self._curves: list[HeldOutCurve | None] = []
+            if self.calibration:
+                self._calibrate(X, y, sample_weight, groups)
         return self
+
+    def _calibrate(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
+        weights = read_weights(sample_weight, X.shape[0])
+        rows, labels, codes = read_targets(y, weights)
+        self._counts = np.bincount(codes[:, 0], weights[rows], len(self.classes_))[None]
+        self._rule()  # a bad setting should fail before the folds are fitted
+        costs = (
+            self.cost_matrix
+            if self.cost_matrix is None
+            else align_costs(self.cost_matrix, self.classes_)
+        )
+
+        def fit(train: Any, codes: NDArray, weights: NDArray) -> Callable[[Any], Tensor]:
+            twin = clone(self).set_params(
+                calibration=False, operating_point=None, gamma=self._kernel.gamma
+            )
+            twin.set_params(class_weight=dict(enumerate(self.class_weight_)), cost_matrix=costs)
+            return twin.fit(train, codes, weights)._margins
+
+        pairwise = self.kernel == "precomputed"
+        logits, *held_out = held_out_margins(
+            fit, X, rows, codes, weights[rows], groups, pairwise, draw_seed(self.random_state or 0)
+        )
+        counts = torch.from_numpy(self._counts)
+        self._calibration = Calibration(np.ones((1, 1)), np.zeros(counts.shape))
+        if len(logits):
+            self._calibration = Calibration.fit(
+                logits, *held_out[:2], counts, torch.zeros_like(counts)
+            )[0]
+            self._curves = held_out_curves(
+                self._calibration(logits), *held_out, labels, self._counts
+            )
+        self._rule()
+
+    def _rule(self) -> DecisionRule:
+        curves = self._curves if self._calibration else None
+        settings = {"cost_matrix": self.cost_matrix, "operating_point": self.operating_point}
+        weight = None if isinstance(self.class_weight, str) else self.class_weight
+        prior = "auto" if weight is None else "empirical"
+        return DecisionRule(
+            Labels([self.classes_], False), self._counts, prior, weight, curves=curves, **settings
+        )
 
     def _read(self, X: Any, reset: bool) -> Any:
         X, reader = as_pixel_table(X, None if reset else vars(self)["_images"], fitting=reset)
@@ -249,11 +335,27 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         else:
             kept, weights = merge_rows(matrix_keys(X)[rows], codes, weights)
             rows, codes = rows[kept], codes[kept]
-            X = X[rows]
+            X = self._gram(X[rows], X[rows]) if callable(self.kernel) else X[rows]
         penalties = self._penalties(np.bincount(codes[:, 0], weights))
-        kernel = Kernel.for_data(X, weights, self.kernel, self.gamma, self.degree, self.coef0)
+        kernel = Kernel.for_data(
+            X,
+            weights,
+            "precomputed" if callable(self.kernel) else self.kernel,
+            self.gamma,
+            self.degree,
+            self.coef0,
+        )
         cache_bytes = self.cache_size * 2**20
-        return Problem(X, codes[:, 0], weights, penalties, kernel, self.tol, cache_bytes), rows
+        return Problem(
+            X, codes[:, 0], weights, penalties, kernel, self.tol, cache_bytes, self.max_iter
+        ), rows
+
+    def _gram(self, rows: Any, others: Any) -> NDArray:
+        values = self.kernel(rows, others)  # type: ignore[operator]
+        values = check_array(values.toarray() if sparse.issparse(values) else values, dtype=float)
+        if values.shape != (wanted := (rows.shape[0], others.shape[0])):
+            raise ValueError(f"The kernel should return the shape {wanted}; got {values.shape}.")
+        return values
 
     def _penalties(self, counts: NDArray) -> NDArray:
         """Return the penalty of a row of class ``i`` in its pair with class ``j``."""
@@ -274,23 +376,33 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         penalties = (self.C * self.class_weight_[:, None] * regret)[self._trained][:, self._trained]
         return np.where(penalties > 0, penalties, penalties.max() * 1e-9)  # solvers need a box
 
-    def _keep(self, problem: Problem, rows: NDArray, machines: Machines) -> None:
+    def _keep(self, X: Any, problem: Problem, rows: NDArray, machines: Machines) -> None:
         support = np.flatnonzero(machines.coef.any(axis=0))
         support = support[np.lexsort((rows[support], problem.codes[support]))]
         sign = -1 if self._trained.sum() == 2 else 1  # scikit-learn's positive class is the second
         self.support_ = rows[support].astype(np.int32)
         self.support_vectors_ = (
-            np.empty((0, 0)) if self.kernel == "precomputed" else problem.X[support]
+            np.empty((0, 0)) if self.kernel == "precomputed" else X[rows[support]]
         )
         self.n_support_ = np.bincount(problem.codes[support], minlength=self._trained.sum())
         self.dual_coef_ = sign * machines.coef[:, support]
         self.intercept_ = sign * machines.intercept
-        self.n_iter_, self.fit_status_ = machines.n_steps, 0
+        self.n_iter_ = machines.n_steps
+        self.fit_status_ = int(self.solver_ == "smo" and 0 <= self.max_iter <= self.n_iter_.max())
+        if self.fit_status_:
+            message = f"The solver stopped at max_iter={self.max_iter}. Raise it, or scale X."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         self._kernel, self._single_precision = problem.kernel, machines.single_precision
 
     def _get_state(self) -> State:
         return super()._get_state() | {
             "trained": self._trained,
+            "calibration": self._calibration
+            and {
+                "map": vars(self._calibration),
+                "counts": self._counts,
+                "curves": [curve and vars(curve) for curve in self._curves],
+            },
             "kernel": vars(self._kernel),
             "single_precision": self._single_precision,
             "reader": self._images and self._images.get_state(),
@@ -299,7 +411,10 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
         self._kernel, self._single_precision = Kernel(**state["kernel"]), state["single_precision"]
-        self._trained = state["trained"]
+        self._trained, self._calibration, self._curves = state["trained"], None, []
+        if own := state["calibration"]:
+            self._calibration, self._counts = Calibration(**own["map"]), own["counts"]
+            self._curves = [curve and HeldOutCurve(**curve) for curve in own["curves"]]
         self._images = state["reader"] and reader_from_state(state["reader"])
 
     @property
@@ -314,7 +429,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         return FittedPairs(
             kernel=self._kernel,
             vectors=self.support_vectors_,
-            support=self.support_,
+            support=np.arange(len(self.support_)) if callable(self.kernel) else self.support_,
             sizes=self.n_support_,
             coef=self.dual_coef_,
             all_shared=self.solver_ == "sgd" or len(self.n_support_) == 2,
@@ -322,23 +437,58 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
             single_precision=self._single_precision,
         )
 
-    def _decide(self, X: Any, by_class: bool) -> NDArray:
+    def _decisions(self, X: Any, finish: Callable[[NDArray], NDArray]) -> NDArray:
+        """Return ``finish`` of the pairs' decisions, which are many, for a few rows at a time."""
         self._check_fitted()
-        X, n_classes = self._read(X, reset=False), len(self.n_support_)
+        X = self._read(X, reset=False)
+        X = self._gram(X, self.support_vectors_) if callable(self.kernel) else X
         on_host = X.shape[0] <= 100 or sparse.issparse(self.support_vectors_)
         parts = self._pairs().decisions(X, CPU if on_host else prediction_device(self.device))
-        voting = by_class and n_classes > 2
         with safe_threads():
-            decisions = np.concatenate(
-                [votes(part, n_classes) if voting else part for part in parts]
-            )
+            decisions = np.concatenate([finish(part) for part in parts])
         if not np.isfinite(decisions).all():
             raise ValueError("The kernel overflowed: X is far outside the training data.")
-        if by_class and not self._trained.all():  # a class with no rows loses to all others
-            own = np.c_[-decisions, decisions] if n_classes == 2 else decisions
-            decisions = np.repeat(own.min(axis=1, keepdims=True) - 1, len(self.classes_), axis=1)
-            decisions[:, self._trained] = own
-        return decisions[:, 0] if decisions.shape[1] == 1 else decisions
+        return decisions
+
+    def _for_all_classes(self, scores: Tensor) -> Tensor:
+        """Let a class that had no rows lose to all others."""
+        if self._trained.all():
+            return scores
+        spread = scores[:, torch.from_numpy(np.maximum(np.cumsum(self._trained) - 1, 0))]
+        return torch.where(torch.tensor(self._trained), spread, scores.amin(1, keepdim=True) - 1)
+
+    def _pairs_to_margins(self, pairs: Tensor) -> Tensor:
+        return self._for_all_classes(margins(pairs.double(), len(self.n_support_)))[:, None]
+
+    def _margins(self, X: Any) -> Tensor:
+        return torch.from_numpy(
+            self._decisions(X, lambda part: self._pairs_to_margins(torch.from_numpy(part)).numpy())
+        )
+
+    def _forward(self, X: Any) -> Tensor:
+        """Return calibrated logits for equally frequent classes."""
+        found = self._margins(X)
+        if self._calibration is None:
+            raise ValueError("Probabilities and operating points need a fit with calibration=True.")
+        return self._calibration(found)
+
+    def _is_calibrated(self) -> bool:
+        return vars(self).get("_calibration") is not None or self.operating_point is not None
+
+    def _scores(self, X: Any) -> NDArray:
+        """Return a score for each class; or, of two, that of the second."""
+        if self._is_calibrated():
+            logits = self._forward(X)
+            scores = self._rule().scores(logits)[:, 0].numpy()
+            return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+        self._check_fitted()
+        n_trained = len(self.n_support_)
+        if len(self.classes_) == 2:
+            return self._decisions(X, lambda part: part[:, 0])
+        own = self._decisions(
+            X, lambda part: votes(part, n_trained) if n_trained > 2 else np.c_[-part, part]
+        )
+        return self._for_all_classes(torch.from_numpy(own)).numpy()
 
     def decision_function(self, X: Any) -> NDArray:
         """Return scores whose largest is the prediction; for two classes, that of the second.
@@ -347,12 +497,48 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         -------
         ndarray of shape (n_rows,), (n_rows, n_classes), or for "ovo" (n_rows, n_pairs)
         """
-        return self._decide(X, by_class=self.decision_function_shape == "ovr")
+        if self.decision_function_shape == "ovo" and len(getattr(self, "classes_", ())) > 2:
+            return self._decisions(X, lambda part: part)
+        return self._scores(X)
 
     def predict(self, X: Any) -> NDArray:
-        """Return the class that wins most pairs, with ties broken by confidence."""
-        scores = self._decide(X, by_class=True)
+        """Return the class that wins most pairs, or with ``calibration`` the calibrated choice."""
+        if self._is_calibrated():
+            logits = self._forward(X)
+            return self.classes_[self._rule().decide(logits)[:, 0].numpy()]
+        scores = self._scores(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
+
+    @available_if(lambda self: self.calibration)
+    def predict_proba(self, X: Any) -> NDArray:
+        """Return each class's probability, as a real frequency. It needs ``calibration``."""
+        logits = self._forward(X)
+        return (
+            DecisionRule(Labels([self.classes_], False), self._counts)
+            .probabilities(logits)[:, 0]
+            .numpy()
+        )
+
+    def _input_reader(self) -> Reader | None:
+        return self._images
+
+    def _exported(self) -> nn.Module:
+        if self._kernel.name == "precomputed":
+            raise ValueError("An SVM with a precomputed or callable kernel cannot be exported.")
+        return PairDecisions(self._pairs(), self._images)
+
+    def _decide_in_torch(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
+        if self._calibration is not None:
+            logits, plain = (
+                self._calibration(self._pairs_to_margins(pairs)),
+                DecisionRule(Labels([self.classes_], False), self._counts),
+            )
+            return self._rule().decide(logits)[:, 0], plain.probabilities(logits)[:, 0]
+        n_trained = len(self.n_support_)
+        scores = self._for_all_classes(
+            votes_in_torch(pairs, n_trained) if n_trained > 2 else margins(pairs, 2)
+        )
+        return scores.argmax(1), scores[:, 1] if len(self.classes_) == 2 else scores
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return class-balanced accuracy."""

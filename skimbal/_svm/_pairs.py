@@ -1,6 +1,8 @@
 """One-vs-one SVMs: fitting every pair of classes exactly."""
 
+import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import combinations
 from threading import local
@@ -19,6 +21,7 @@ from skimbal._svm._kernels import OVERFLOW, GramPoints, Kernel, Points, empty
 _N_PROBES = 32
 # For rows wider than this, one product gives the whole kernel sooner than libsvm gets its part.
 _NARROW = 16
+_MOST_STEPS = 10**9
 
 
 @dataclass
@@ -32,6 +35,8 @@ class Problem:
     kernel: Kernel
     tol: float
     cache_bytes: float
+    #: The most steps for a pair; -1 for no limit.
+    max_iter: int
 
     def pairs(self) -> list[tuple[int, int]]:
         return list(combinations(range(len(self.penalties)), 2))
@@ -93,8 +98,10 @@ def fit_with_libsvm(problem: Problem) -> Machines:
         part = X if len(y) == n_rows else X[np.ix_(rows, rows) if name == "precomputed" else rows]
         options = {"gamma": kernel.gamma, "degree": kernel.degree, "coef0": kernel.coef0}
         svc = SVC(kernel=name, tol=problem.tol, cache_size=problem.cache_bytes / 2**20)
-        vars(svc).update(options, random_state=0)  # or it would draw from the global generator
-        with config_context(skip_parameter_validation=True, assume_finite=True):
+        vars(svc).update(
+            options, max_iter=problem.max_iter, random_state=0
+        )  # or it would draw from the global generator
+        with config_context(skip_parameter_validation=True, assume_finite=True), _quiet(problem):
             svc.fit(part, y, sample_weight=penalty)
         found = svc.dual_coef_
         coef = np.zeros((found.shape[0], len(y)))
@@ -114,6 +121,11 @@ def fit_with_libsvm(problem: Problem) -> Machines:
     return _gather(problem, results)
 
 
+def _quiet(problem: Problem) -> AbstractContextManager[Any]:
+    """Hide SVC's warning about ``max_iter``, since the estimator gives its own."""
+    return nullcontext() if problem.max_iter < 0 else warnings.catch_warnings(action="ignore")
+
+
 def fit_with_smo(problem: Problem, device: torch.device) -> Machines:
     """Fit every pair with our solver, in float32 wherever that proves accurate enough."""
     from skimbal._svm._row_cache import RowCache
@@ -126,7 +138,7 @@ def fit_with_smo(problem: Problem, device: torch.device) -> Machines:
     # Large terms in the product cancel, and leave rounding errors that could stall the solver.
     try_single = everything.largest_term() * np.finfo(np.float32).eps < problem.tol / 4
     try_single = try_single and multiplies_in_full(device)
-    mine = local()
+    mine, most = local(), problem.max_iter if problem.max_iter >= 0 else _MOST_STEPS
 
     def fit(pair: tuple[int, int]) -> tuple[NDArray, NDArray, float, int, bool]:
         if not hasattr(mine, "cache"):
@@ -135,11 +147,15 @@ def fit_with_smo(problem: Problem, device: torch.device) -> Machines:
         start, n_steps = None, 0
         if try_single:
             points = everything if len(pairs) == 1 else everything[rows]
-            start, intercept, gain, n_steps = solve(points, y, penalty, problem.tol, mine.cache)
+            start, intercept, gain, n_steps = solve(
+                points, y, penalty, problem.tol, mine.cache, most
+            )
             if _rounding_error(problem, rows, start, y - gain, device) < problem.tol:
                 return rows, start, intercept, n_steps, True
         points = problem.points(rows, torch.float64, device)
-        beta, intercept, _, more = solve(points, y, penalty, problem.tol, mine.cache, start)
+        beta, intercept, _, more = solve(
+            points, y, penalty, problem.tol, mine.cache, most - n_steps, start
+        )
         return rows, beta, intercept, n_steps + more, False
 
     if n_workers < 2:

@@ -16,7 +16,6 @@ _WORKING_SET = 512
 _LARGEST_BLOCK = 2560
 # Shrinking copies the points and empties the cache, so it waits until this share can go.
 _WORTH_SHRINKING = 0.4
-_MAX_STEPS = 10**9
 
 
 class Solution(NamedTuple):
@@ -34,6 +33,7 @@ def solve(
     penalty: NDArray,
     tol: float,
     cache: RowCache,
+    max_steps: int,
     start: NDArray | None = None,
 ) -> Solution:
     """Solve the dual for labels ``y`` of -1 and 1, to libsvm's stopping rule."""
@@ -41,11 +41,11 @@ def solve(
     beta = np.zeros(len(y)) if start is None else start.copy()
     gain = y - _effect(points, points, beta)
     n_steps = 0
-    while n_steps < _MAX_STEPS:
+    while True:
         high, low = _extremes(gain, beta, lower, upper)
-        if high - low < tol:
+        if high - low < tol or n_steps >= max_steps:
             break
-        steps = _descend(points, gain, beta, lower, upper, tol, cache)
+        steps = _descend(points, gain, beta, lower, upper, tol, cache, max_steps - n_steps)
         if not steps:  # the tolerance is below what the kernel's precision can resolve
             break
         n_steps += steps
@@ -61,6 +61,7 @@ def _descend(
     upper: NDArray,
     tol: float,
     cache: RowCache,
+    max_steps: int,
 ) -> int:
     """Improve ``beta`` and ``gain`` in place, one working set after another.
 
@@ -70,7 +71,7 @@ def _descend(
     n_steps = 0
     recent = np.zeros(0, dtype=np.int64)
     cache.reset(points)
-    while n_steps < _MAX_STEPS:
+    while n_steps < max_steps:
         rising = np.where(beta < upper, gain, -np.inf)
         falling = np.where(beta > lower, gain, np.inf)
         high, low = rising.max(), falling.min()
@@ -82,7 +83,16 @@ def _descend(
         if len(gain) > _WORKING_SET and active.mean() < 1 - _WORTH_SHRINKING:
             kept, settled = np.flatnonzero(active), np.flatnonzero(~active)
             part, part_gain, part_beta = points[kept], gain[kept], beta[kept]
-            n_steps += _descend(part, part_gain, part_beta, lower[kept], upper[kept], tol, cache)
+            n_steps += _descend(
+                part,
+                part_gain,
+                part_beta,
+                lower[kept],
+                upper[kept],
+                tol,
+                cache,
+                max_steps - n_steps,
+            )
             gain[settled] -= _effect(points[settled], part, part_beta - beta[kept])
             gain[kept], beta[kept] = part_gain, part_beta
             break
@@ -95,7 +105,15 @@ def _descend(
         rows = np.arange(len(gain)) if whole else _working_set(rising, falling, recent)
         kernel, own, new = cache.block(rows), gain[rows], beta[rows]
         goal = tol * 0.9 if whole else max(tol / 2, (high - low) / 10)
-        steps = optimise_block(kernel, own, new, lower[rows], upper[rows], goal, 1000 * len(rows))
+        steps = optimise_block(
+            kernel,
+            own,
+            new,
+            lower[rows],
+            upper[rows],
+            goal,
+            min(1000 * len(rows), max_steps - n_steps),
+        )
         moved = new != beta[rows]
         if not moved.any():
             break

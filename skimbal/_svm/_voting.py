@@ -36,10 +36,15 @@ class FittedPairs:
         """Return each pair's weights on the columns, for a linear kernel."""
         return self._by_pair(lambda span, coef: coef @ self.vectors[span])
 
+    def dense_coef(self) -> NDArray:
+        """Return a row of coefficients for each pair, with a column for every vector."""
+        identity = sparse.eye_array(self.coef.shape[1], format="csr")
+        return self._by_pair(lambda span, coef: coef @ identity[span])
+
     def decisions(self, X: Any, device: torch.device) -> Iterator[NDArray]:
         """Yield (rows, pairs) for one part of ``X`` after another."""
         width = 1 if sparse.issparse(self.vectors) else X.shape[1]
-        step = max(256, _VALUES_AT_ONCE // max(len(self.sizes) ** 2, width))
+        step = max(16, _VALUES_AT_ONCE // max(len(self.sizes) ** 2, width))
         sums = self._kernel_sums(X, device)
         for top in range(0, X.shape[0], step):
             yield sums(X[top : top + step]) + self.intercept

@@ -1,6 +1,6 @@
 """The training engine, and the only importer of skorch."""
 
-from skimbal._training._batches import Rows
+from skimbal._training._batches import Rows, iterate
 from skimbal._training._callbacks import (
     SAVABLE_CALLBACKS,
     history_as_json,
@@ -26,6 +26,7 @@ __all__ = [
     "encode",
     "fingerprint",
     "history_as_json",
+    "iterate",
     "needs_validation",
     "remember_seed",
     "sets_learning_rate",

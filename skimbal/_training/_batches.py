@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from skorch.dataset import Dataset
 from torch import Tensor
 
+from skimbal._device import CPU
 from skimbal._inputs import CHUNK_VALUES, Reader, Source
 
 
@@ -54,6 +55,10 @@ class Rows(Dataset):
     def __getitem__(self, which: NDArray) -> Self:
         fields = ("index", "codes", "weights", "members", "groups")
         return replace(self, **{name: getattr(self, name)[which] for name in fields})
+
+    def features(self) -> Tensor:
+        """Return all these rows as the network gets them, on the CPU."""
+        return torch.cat([x.cpu() for (x,) in iterate(self, 4096, CPU)])
 
     def targets(self) -> NDArray:
         """Return class numbers for each member and attribute, with -1 where a member looks away."""

@@ -24,6 +24,8 @@ class TrainConfig:
     freeze_epochs: int = 0
     batch_size: int = 128
     lr: float = 1e-3
+    #: If set, the learning rate of all but the backbone.
+    head_lr: float | None = None
     optimizer: str | type | Configured = "adamw"
     weight_decay: float = 0.0
     lr_scheduler: SchedulerLike | None = "one_cycle"
@@ -35,7 +37,8 @@ class TrainConfig:
     device: str = "cpu"
     precision: str = "float32"
     seed: int = 0
-    # These belong to one estimator each, and are None for the others.
+    # These are None for an estimator that lacks them.
+    blend: str | None = None
     sampling: str | None = None
     sampling_scheduler: SchedulerLike | None = None
     embedding_size: int | None = None

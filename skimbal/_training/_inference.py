@@ -18,9 +18,9 @@ from skimbal._training._batches import Rows, iterate
 def prediction_batch_size(shape: tuple[int, ...], device: torch.device) -> int:
     """Return how many rows to predict at once: on a CPU, few enough to stay in its cache."""
     if len(shape) == 1:
-        return max(1, min(2**21 // max(shape[0], 1), 2**14 if device.type == "cuda" else 1024))
+        return max(1, min(2**21 // max(shape[0], 1), 2**14 if device.type == "cuda" else 2048))
     pixels = 2**22 if device.type == "cuda" else 2**17
-    return max(4, min(pixels // math.prod(shape[1:]), 1024))
+    return max(16 if math.prod(shape) < 2**18 else 4, min(pixels // math.prod(shape[1:]), 1024))
 
 
 def collect(

@@ -36,6 +36,17 @@ class Network(nn.Module):
         """Return the outputs for the backbone's features."""
         raise NotImplementedError
 
+    def predict(self, x: Tensor) -> tuple[Tensor, ...]:
+        """Return the outputs of the finished model, which may have parts that training lacks."""
+        return self(x)
+
+    def load_weights(self, weights: dict[str, Tensor]) -> None:
+        """Take up a saved ``state_dict``."""
+        try:
+            self.load_state_dict(weights)
+        except RuntimeError as error:
+            raise ValueError(f"The backbone does not match the saved weights. {error}") from None
+
 
 class Objective(nn.Module):
     """A method's loss, and its choice of rows for each epoch. This is skorch's criterion."""

@@ -24,13 +24,18 @@ def build_optimizer(
         options.setdefault("fused", not options.get("foreach"))
     weight_decay = options.pop("weight_decay", config.weight_decay)
 
-    groups: dict[float, list[nn.Parameter]] = {}
+    options = {"lr": lr, **options}
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in network.named_parameters():
-        decays = parameter.ndim > 1 and name.endswith("weight")
-        groups.setdefault(weight_decay if decays else 0.0, []).append(parameter)
+        decay = weight_decay if parameter.ndim > 1 and name.endswith("weight") else 0.0
+        own_lr = None if name.startswith("backbone.") else config.head_lr
+        groups.setdefault((own_lr or options["lr"], decay), []).append(parameter)
     built = factory(
-        [{"params": members, "weight_decay": decay} for decay, members in groups.items()],
-        **{"lr": lr, **options},
+        [
+            {"params": own, "lr": rate, "weight_decay": decay}
+            for (rate, decay), own in groups.items()
+        ],
+        **options,
     )
     for group in built.param_groups:
         group["initial_lr"] = group["lr"]

@@ -12,7 +12,7 @@ from sklearn.utils._param_validation import StrOptions
 from torch import Tensor
 
 from skimbal import _params
-from skimbal._base._classifier import ClassifierNetwork, calibrate
+from skimbal._base._classifier import ClassifierNetwork
 from skimbal._base._data import TrainingData
 from skimbal._base._estimator import State
 from skimbal._base._supervised import SupervisedEstimator
@@ -26,6 +26,8 @@ _NARROWEST_MEMBER = 4
 # A factor on the logits behind the pull. It empties the space between classes, so that a later
 # step has no reason to draw its border anywhere else.
 _SHARPNESS = 8.0
+# This share of the pull follows the logits times the next factor, and so keeps their ranking.
+_SOFT_SHARE, _SOFTNESS = 0.3, 0.25
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -56,8 +58,12 @@ class TripletFeatureExtractor(
         The share of the output that comes from the classes' centres. 0 gives the bare embedding,
         and holds out no rows.
     n_members : int, default="auto"
-        Networks that share the output's columns. "auto" is 8 for a small table, 4 for a large
-        one, and 1 for images or a module.
+        Networks that share the output's columns. "auto" is 8 for small data and 4 for large, on a
+        table or a frozen backbone; otherwise 1.
+    blend : {"auto", "trees", "discriminant"} or None, default="auto"
+        A second family of models, fitted on the members' folds and blended in by held-out rows.
+        "auto" is extra trees for a table, linear discriminant analysis for many classes or a
+        frozen backbone's features, and otherwise None, as with a backbone of your own.
     {shared}
 
     Attributes
@@ -99,6 +105,7 @@ class TripletFeatureExtractor(
         if self._previous() is None:
             self._n_features_out = self.n_components
         self._pull = self.class_pull if self.softmax_weight else 0.0
+        self._soft_share = _SOFT_SHARE
 
         with seeded(self.config_.seed):
             backbone, defaults = self._choose(data, max(1, self.n_components // _NARROWEST_MEMBER))
@@ -106,20 +113,23 @@ class TripletFeatureExtractor(
             network = ClassifierNetwork(backbone, sizes, defaults.n_members, width, False)
         half = or_auto(self.max_epochs, defaults.max_epochs) // 2
         n_softmax = or_auto(self.pretrain_epochs, 0 if self.softmax_weight else half)
-        config = self._configure(defaults, pretrain_epochs=n_softmax, embedding_size=width)
+        blend = or_auto(self.blend, defaults.blend) if self._pull else None
+        config = self._configure(
+            defaults, pretrain_epochs=n_softmax, embedding_size=width, blend=blend
+        )
+        data = self._encoded(data, backbone)
         train, valid = self._split(data, wanted=self._pull > 0)
         triplets = self.softmax_weight, self.margin, self.mining
         objective = TripletObjective(data.whole(config.n_members), sizes[0], n_softmax, *triplets)
         net = self.net_ = self._new_net(data, network, objective)
         untrained = net.module if self.cv is None else copy.deepcopy(net.module)
         net.fit_loop(train, valid=self._monitored(data, valid), checkpoint=self._checkpoint)
-        self._calibration = calibrate(net, valid if self._pull else None)
+        self._calibrate(data, train, valid if self._pull else None)
         self._refit(data, train, untrained)
 
-        sample, device = data.rows.subsample_per_class(100), torch.device(config.device)
-        unit = collect(
-            self._inference(self._embed).from_features, sample, backbone, device, config.precision
-        )
+        sample, network = data.rows.subsample_per_class(100), self.net_.module_
+        place = network.backbone, torch.device(config.device), config.precision
+        unit = collect(lambda x: self._embed(*network(x, sample.encoded)), sample, *place)
         sums = unit.new_zeros(sizes[0], unit.shape[1])
         self.centres_ = _unit(sums.index_add_(0, torch.from_numpy(sample.y), unit)).numpy()
 
@@ -131,14 +141,24 @@ class TripletFeatureExtractor(
         unit = self._embed(logits, embedding)
         if not self._pull:
             return unit
-        shares = (_SHARPNESS * self._calibration(logits.mean(1))[:, 0]).softmax(1)
+        balanced = self._calibration(logits.mean(1))[:, 0]
+        shares = (
+            (_SHARPNESS * balanced)
+            .softmax(1)
+            .lerp((_SOFTNESS * balanced).softmax(1), self._soft_share)
+        )
         return _unit(unit.lerp(shares @ torch.tensor(self.centres_).to(unit), self._pull))
 
     def _get_state(self) -> State:
-        return super()._get_state() | {"pull": self._pull, "width": self._n_features_out}
+        return super()._get_state() | {
+            "pull": self._pull,
+            "soft_share": self._soft_share,
+            "width": self._n_features_out,
+        }
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
+        self._soft_share = state["soft_share"]
         self._pull, self._n_features_out = state["pull"], state["width"]
 
     def transform(self, X: Any) -> NDArray:

@@ -24,11 +24,16 @@ class Discriminant(NamedTuple):
 
 
 def discriminant(
-    chunks: Iterable[Tensor], codes: Tensor, weights: Tensor, metric: Tensor | None = None
+    chunks: Iterable[Tensor],
+    codes: Tensor,
+    weights: Tensor,
+    metric: Tensor | None = None,
+    whole: bool = False,
 ) -> Discriminant:
     """Run shrunk linear discriminant analysis in one pass, with every class counting the same.
 
-    ``codes`` run from 0 with no gaps. Shrinkage is towards ``metric``, or else the identity.
+    ``codes`` run from 0 with no gaps. Shrinkage is towards ``metric``, or else the identity. With
+    ``whole``, the directions in which these classes do not differ are kept too, for later ones.
     """
     n_classes = int(codes.max()) + 1
     shares = weights / weights.new_zeros(n_classes).index_add_(0, codes, weights)[codes]
@@ -56,7 +61,14 @@ def discriminant(
         else:
             trace = (torch.cholesky_inverse(torch.linalg.cholesky(metric)) * within).sum()
         level = trace.clamp_min(1e-12) / width
-        directions = torch.linalg.solve(within + _SHRINKAGE * level * metric, centred.T)
+        within = within + _SHRINKAGE * level * metric
+        if whole:
+            root = torch.linalg.cholesky(within).T
+            projection = torch.linalg.solve_triangular(
+                root, torch.eye(width, dtype=root.dtype), upper=True
+            )
+            return Discriminant(means.mean(0) + shift.cpu(), projection, centred @ projection)
+        directions = torch.linalg.solve(within, centred.T)
     else:
         directions = (centred / (within + _SHRINKAGE * within.mean().clamp_min(1e-12))).T
     values, vectors = torch.linalg.eigh(centred @ directions)
@@ -83,6 +95,12 @@ def ridge_map(centres: Tensor, attributes: Tensor, penalty: float) -> Tensor:
         return torch.linalg.solve(gram, attributes.T @ centres).T
     gram = attributes @ attributes.T + penalty * torch.eye(len(attributes))
     return torch.linalg.solve(gram, centres).T @ attributes
+
+
+def left_out_residuals(centres: Tensor, attributes: Tensor, penalty: float) -> Tensor:
+    """Return how far each centre lies from what :func:`ridge_map` of the others predicts."""
+    inverse = torch.linalg.inv(attributes @ attributes.T + penalty * torch.eye(len(attributes)))
+    return inverse @ centres / inverse.diagonal()[:, None]
 
 
 def centre_mixtures(attributes: Tensor, held: NDArray, penalty: float) -> Tensor:

@@ -12,7 +12,7 @@ from skimbal.costs import check_not_renumbered
 
 @dataclass
 class Descriptions:
-    """Every known class, in sorted order, with its attributes and whether it has examples."""
+    """Every known class, in sorted order, with its attributes and whether it shaped the map."""
 
     classes: NDArray
     values: NDArray
@@ -20,7 +20,7 @@ class Descriptions:
     seen: NDArray
 
     @classmethod
-    def read(cls, table: Any, labels: NDArray, trained: NDArray) -> Self:
+    def read(cls, table: Any, labels: NDArray, trained: NDArray, weighted: NDArray) -> Self:
         """Align a table with the labels of ``y``. Without one, each class is its own attribute."""
         if table is None:
             return cls(labels, np.eye(len(labels)), None, trained)
@@ -30,27 +30,41 @@ class Descriptions:
         if given - known:
             raise ValueError(f"class_attributes has no row for the labels {sorted(given - known)}.")
         seen = np.isin(classes, labels[trained])
-        return cls(classes, values, names, seen)._checked()
+        return cls(classes, values, names, seen)._checked(np.isin(classes, labels[weighted]))
 
-    def extended(self, table: Any) -> Self:
-        """Add the classes of another table, which may repeat known ones unchanged."""
-        classes, values, names = read_attribute_table(table)
+    def extended(self, table: Any, with_examples: NDArray) -> Self:
+        """Add the classes of another table, which may repeat known ones and have gaps."""
+        classes, values, names = read_attribute_table(table, allow_gaps=True)
         if names and self.names:
-            if differing := sorted(set(names) ^ set(self.names)):
-                raise ValueError(f"Only one of the two tables has the attributes {differing}.")
-            values = values[:, [names.index(name) for name in self.names]]
+            if unknown := sorted(set(names) - set(self.names)):
+                raise ValueError(f"The fit's table did not have the attributes {unknown}.")
+            given = dict(zip(names, values.T, strict=True))
+            values = np.stack([given.get(n, np.full(len(classes), np.nan)) for n in self.names], 1)
         if values.shape[1] != (width := self.values.shape[1]):
             raise ValueError(f"The table has {values.shape[1]} attributes; the fit had {width}.")
         if isinstance(classes[0], str) != isinstance(self.classes[0], str):
             raise ValueError(f"The classes {classes.tolist()} are not of the kind that y has.")
         rows: dict[Any, NDArray] = dict(zip(self.classes.tolist(), self.values, strict=True))
         for label, row in zip(classes.tolist(), values, strict=True):
-            if not np.array_equal(rows.setdefault(label, row), row):
+            if label not in rows:
+                rows[label] = self._completed(row)
+            elif ((rows[label] != row) & ~np.isnan(row)).any():
                 raise ValueError(f"The class {label!r} is known already, with another description.")
         classes, values, _ = read_attribute_table(rows)
-        return type(self)(
-            classes, values, self.names, np.isin(classes, self.classes[self.seen])
-        )._checked()
+        table = type(self)(classes, values, self.names, np.isin(classes, self.classes[self.seen]))
+        return table._checked(table.seen | np.isin(classes, with_examples))
+
+    def _completed(self, row: NDArray) -> NDArray:
+        """Fill gaps with what the other attributes suggest, by ridge regression on seen classes."""
+        known, mean = ~np.isnan(row), self.values[self.seen].mean(axis=0)
+        if known.all():
+            return row
+        others = self.values[self.seen] - mean
+        spread = np.where(others.std(axis=0) > 0, others.std(axis=0), np.inf)[known]
+        given = others[:, known] / spread
+        gram = given @ given.T + max(1, known.sum()) * np.eye(len(others))
+        mixture = np.linalg.solve(gram, given @ ((row - mean)[known] / spread))
+        return np.where(known, row, mean + mixture @ others)
 
     def as_dict(self) -> dict[Any, Any]:
         """Return the table in a form that ``class_attributes`` takes."""
@@ -58,11 +72,11 @@ class Descriptions:
         named = [dict(zip(self.names, row, strict=True)) for row in rows] if self.names else rows
         return dict(zip(self.classes.tolist(), named, strict=True))
 
-    def _checked(self) -> Self:
+    def _checked(self, has_rows: NDArray) -> Self:
         first: dict[bytes, int] = {}
         for i, row in enumerate(self.values + 0.0):
             j = first.setdefault(row.tobytes(), i)
-            if j != i and not (self.seen[i] and self.seen[j]):
+            if j != i and not (has_rows[i] and has_rows[j]):
                 pair = " and ".join(map(repr, self.classes[[j, i]].tolist()))
                 raise ValueError(
                     f"The classes {pair} have the same description, so the unseen one could never "

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import softmax
 from sklearn.base import ClassifierMixin, TransformerMixin
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import _check_feature_names_in
@@ -19,19 +18,23 @@ from skimbal._base._defaults import head_defaults, image_defaults, table_default
 from skimbal._base._estimator import State
 from skimbal._base._neural import NeuralEstimator
 from skimbal._device import seeded
-from skimbal._inputs import labels_of
+from skimbal._inputs import labels_of, matrix_keys
 from skimbal._params import AUTO, Configured, or_auto, unpack
 from skimbal._training import TrainConfig
 from skimbal._zero_shot._descriptions import Descriptions, scale_descriptions
+from skimbal._zero_shot._examples import SHOTS, Examples, class_means, count_groups, is_scarce
 from skimbal._zero_shot._heads import HIDDEN
 from skimbal._zero_shot._network import AttributeNetwork, AttributeObjective
-from skimbal._zero_shot._rehearsal import choose_gamma
+from skimbal._zero_shot._rehearsal import choose_lift, choose_scale
+from skimbal._zero_shot._renumbering import other_labels
+from skimbal._zero_shot._scores import Scores
 from skimbal._zero_shot._trainer import AttributeTrainer
-from skimbal.backbones import PHOTO_BACKBONE, choose_backbone
 from skimbal.metrics import generalized_accuracy, mean_balanced_accuracy
 
 # How far below the best candidate the other classes are put: their probability is exactly 0.
 _EXCLUDED = 1e4
+# More rows than this would hardly move a class's mean.
+_MOST_AVERAGED = 2000
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -41,7 +44,8 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
     It maps a row to attribute scores, and compares those with each class's attributes. Left
     alone it would favour the classes it has seen, so ``gamma`` lifts the others; it is chosen by
     rehearsing the fit with some seen classes held out. ``gamma`` and ``candidates`` change without
-    a refit.
+    a refit. A class that has a few examples lies between those and its description, and keeps part
+    of its lift; ``with_classes`` adds them later.
 
     Parameters
     ----------
@@ -74,7 +78,7 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
     classes_ : ndarray of shape (n_classes,)
         Every class in the table.
     seen_classes_, unseen_classes_ : ndarray
-        Those that ``y`` had, and the rest.
+        Those that have had examples, and the rest.
     descriptions_ : ndarray of shape (n_classes, n_attributes)
         The classes' attributes, as they were scaled.
     gamma_ : float
@@ -121,12 +125,14 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
 
     def _fit(self, data: TrainingData) -> None:
         classes, ridge = data.labels.classes[0], self.solver == "ridge"
-        trained = np.bincount(data.rows.y, minlength=len(classes)) > 0
-        for rows in filter(None, (data.rows, data.valid)):  # a class with no weight is unseen
+        described, labels = self.class_attributes is not None, classes[data.rows.y]
+        if not data.splitter.grouped:
+            data.rows.groups = np.arange(len(data.rows))
+        counts = count_groups(data.rows.y, data.rows.groups, len(classes))
+        trained = (counts > 0) & ~(is_scarce(counts) & described & ridge)
+        for rows in filter(None, (data.rows, data.valid)):  # the other classes do not shape the map
             rows.codes = np.where(trained, np.cumsum(trained) - 1, -1)[rows.codes]
-        table = Descriptions.read(self.class_attributes, classes, trained)
-        self._centred = self.centre_attributes
-        self._adopt(table)
+        table = Descriptions.read(self.class_attributes, classes, trained, counts > 0)
         backbone, config = self._choose(data)
         trainer = AttributeTrainer(
             config=config,
@@ -134,7 +140,7 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
             rows=data.rows,
             splitter=data.splitter,
             table=table,
-            described=self.class_attributes is not None,
+            described=described,
             ridge=ridge,
             centred=self.centre_attributes,
             softmax=self.softmax,
@@ -142,7 +148,7 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
             verbose=self.verbose,
             checkpoint=self._checkpoint,
         )
-        train, valid = self._split(data, wanted=False)
+        train, valid = (rows and rows[rows.y >= 0] for rows in self._split(data, wanted=False))
         seen = np.ones(trainer.n_seen, dtype=bool)
         if (previous := self._previous()) is None:
             network = trainer.new_network(train, seen)
@@ -156,27 +162,65 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
                 trainer.layer = network.feature_map.hidden, network.feature_map.per_column
         objective = AttributeObjective(trainer.n_seen, self.attribute_balance, ridge)
         self.net_ = self._new_net(data, network, objective)
-        trainer.train(self.net_, train, valid)
+        trainer.train(self.net_, train, valid or None)
         self.hidden_ = trainer.layer and trainer.layer[0]
 
         # The default steps hardly move a solved head, so rehearsals do without them.
         by_default = (self.max_epochs, self.lr, self.optimizer) == ("auto", "auto", "adamw")
         rehearsals = trainer.rehearse(self.net_, polish=trainer.moves or not (ridge and by_default))
-        log_gamma, self._scale = choose_gamma(rehearsals) if rehearsals else (0.0, 1.0)
-        self.gamma_ = float(np.exp(log_gamma))
+        lifts = [choose_lift(rehearsals[shots]) for shots in SHOTS if rehearsals[shots]] or [0.0]
+        self._scale = choose_scale(rehearsals[0], lifts[0]) if rehearsals[0] else 1.0
+        self.gamma_ = float(np.exp(np.clip(lifts[0] * self._scale, -700, 700)))
+        examples = self._gather(trainer, labels, counts, lifts) if described and ridge else None
+        self._centred = self.centre_attributes
+        self._adopt(table, examples)
+        if examples is not None:
+            self._check_numbering(examples)
+
+    def _gather(
+        self, trainer: AttributeTrainer, labels: NDArray, counts: NDArray, lifts: list[float]
+    ) -> Examples | None:
+        """Return what the fit's rows say about their classes, scarce ones included."""
+        network, rows, classes = self.net_.module_, trainer.rows, trainer.table.classes
+        if network.feature_map is None:
+            return None
+        earlier = vars(self).get("_examples")
+        variance = network.variance or (earlier.variance if earlier else 1.0)
+        plenty = float(np.median(counts[~is_scarce(counts) & (counts > 0)])) / 2
+        examples = Examples.empty(len(classes), network.projection.shape[1], variance, plenty)
+        # A lift never grows with the examples. One that was not rehearsed is the one before it.
+        examples.lifts = np.minimum.accumulate((lifts + lifts[-1:] * len(SHOTS))[: len(SHOTS)])[1:]
+        numbered = replace(
+            rows, codes=np.searchsorted(classes, labels)[:, None]
+        ).subsample_per_class(_MOST_AVERAGED)
+        hidden = trainer.hidden_layer(network, numbered).numpy()
+        found, n, means = class_means(hidden, numbered.y, numbered.weights, numbered.groups)
+        return examples.with_means(found, n, means @ network.projection.numpy(force=True))
+
+    def _check_numbering(self, examples: Examples) -> None:
+        classes, n_found = self.classes_, len(self.seen_classes_)
+        if classes.dtype.kind in "iu" and np.array_equal(self.seen_classes_, np.arange(n_found)):
+            rows = other_labels(examples.means[examples.counts > 0], self.descriptions_)
+            if rows is not None:
+                raise ValueError(
+                    f"y holds 0 to {n_found - 1}, but its classes match the descriptions of "
+                    f"{classes[rows].tolist()}. A wrapper such as VotingClassifier or "
+                    "cross_val_predict has renumbered y: fit the model directly. If none has, give "
+                    "the classes names."
+                )
 
     def _choose(self, data: TrainingData) -> tuple[nn.Module, TrainConfig]:
         """Return the backbone and the settings. "auto" lets columns pass, and freezes weights."""
         shape, (name, options), backbone = data.reader.shape, unpack(self.backbone), self.backbone
         if isinstance(name, str) and name == "auto" and len(shape) == 1:
             backbone = Configured("mlp" if options else "linear", **options)
-        elif name == "auto" and shape[0] == 3 and min(shape[1:]) >= 32 and self.pretrained:
-            backbone = Configured(PHOTO_BACKBONE, **{"size": max(160, min(shape[1:])), **options})
-        name, options, pretrained = choose_backbone(backbone, self.pretrained, data.reader)
+        chosen = self._choose_backbone(data, backbone, "summary", frozen=True)
+        name, options, pretrained = chosen.backbone, chosen.backbone_options, chosen.pretrained
         with seeded(self.config_.seed):
-            backbone = self._build_backbone(shape, name, options, pretrained, 1)
+            backbone = self._build_backbone(data, chosen, 1)
         learns = any(parameter.requires_grad for parameter in backbone.parameters())
-        n_frozen = or_auto(self.freeze_epochs, np.inf if pretrained else 0) if learns else np.inf
+        n_frozen = or_auto(self.freeze_epochs, np.inf if pretrained else 0)
+        n_frozen = n_frozen if learns and not chosen.freeze_epochs else np.inf
         moves = n_frozen < or_auto(self.max_epochs, np.inf)
         if not moves:
             defaults = head_defaults(data.rows, self.solver == "ridge")
@@ -185,7 +229,7 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         else:
             defaults = image_defaults(data.rows, backbone if pretrained else None)
             if pretrained:  # knowledge of unseen classes must survive
-                defaults = replace(defaults, lr=defaults.lr / 5)
+                defaults = replace(defaults, lr=defaults.lr / 5, head_lr=None)
         n_epochs = or_auto(self.max_epochs, defaults.max_epochs + (n_frozen if moves else 0))
         return backbone, self._configure(
             replace(defaults, backbone=name, backbone_options=options, pretrained=pretrained),
@@ -196,12 +240,14 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
 
     def _get_state(self) -> State:
         own = {"table": vars(self._table), "centred": self._centred, "scale": self._scale}
-        return super()._get_state() | own
+        return super()._get_state() | own | {"examples": self._examples and vars(self._examples)}
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
         self._centred, self._scale = state["centred"], state["scale"]
-        self._adopt(Descriptions(**state["table"]))
+        self._adopt(
+            Descriptions(**state["table"]), state["examples"] and Examples(**state["examples"])
+        )
 
     def _scaling(self) -> str:
         # Without a network in between, the closed form chooses its own scaling.
@@ -209,49 +255,84 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         passes_through = isinstance(name, str) and name in ("auto", "linear") and not options
         return "centre" if passes_through and self.solver == "ridge" else super()._scaling()
 
-    def _adopt(self, table: Descriptions) -> None:
-        self._table, self.classes_ = table, table.classes
+    def _adopt(self, table: Descriptions, examples: Examples | None) -> None:
+        self._table, self._examples, self.classes_ = table, examples, table.classes
+        self._seen = table.seen if examples is None else table.seen | (examples.counts > 0)
         self.seen_classes_, self.unseen_classes_ = (
-            table.classes[table.seen],
-            table.classes[~table.seen],
+            table.classes[self._seen],
+            table.classes[~self._seen],
         )
         self.descriptions_ = scale_descriptions(table.values, table.seen, self._centred)
+        self._scores = Scores(self.net_.module_, self.descriptions_, examples)
 
-    def with_classes(self, table: Any) -> Self:
-        """Return a fitted copy that also knows the classes in ``table``, with no training.
+    def with_classes(self, table: Any = None, X: Any = None, y: Any = None) -> Self:
+        """Return a fitted copy that knows more classes, more examples or both, with no training.
 
         Parameters
         ----------
-        table : DataFrame, dict or array-like
-            Descriptions in the form of ``class_attributes``. It may repeat known classes.
+        table : DataFrame, dict or array-like, default=None
+            Descriptions in the form of ``class_attributes``. It may repeat known classes. An
+            attribute that is left out, or NaN, is inferred from the others.
+        X : table or images, default=None
+            Examples that the model has not had yet, of any described classes.
+        y : array-like of shape (n_rows,), default=None
+            Their labels.
         """
         self._check_fitted()
         if self.class_attributes is None:
             raise ValueError("with_classes needs a model that was fitted with class_attributes.")
+        if X is None and y is not None:
+            raise ValueError("y was given without X.")
+        labels = self.classes_[:0] if X is None else np.asarray(labels_of(X, y))
+        if labels.ndim != 1:
+            raise ValueError("with_classes needs y, with one label for each row of X.")
+        known, examples = self._table, self._examples
+        if table is not None:
+            known = known.extended(
+                table, np.array([*self.seen_classes_.tolist(), *labels.tolist()], object)
+            )
+            examples = examples and examples.moved_to(
+                np.searchsorted(known.classes, self.classes_), len(known.classes)
+            )
+        if len(labels):
+            examples = self._with_examples(examples, known.classes, X, labels)
         twin = copy.copy(self)
-        twin._adopt(self._table.extended(table))
-        twin.class_attributes = twin._table.as_dict()
+        twin._adopt(known, examples)
+        twin.class_attributes = self.class_attributes if table is None else known.as_dict()
         return twin
 
-    def _finish(self, logits: Tensor, embedding: Tensor) -> Tensor:
-        return embedding.double() * self._scale
+    def _with_examples(
+        self, examples: Examples | None, classes: NDArray, X: Any, y: NDArray
+    ) -> Examples:
+        if examples is None:
+            raise ValueError('Examples need a model that this release fitted with solver="ridge".')
+        if unknown := set(y.tolist()) - set(classes.tolist()):
+            raise ValueError(f"The labels {sorted(unknown)} have no description. Give a table.")
+        hidden = self._forward(X, torch.clone).double().numpy()
+        if len(hidden) != len(y):
+            raise ValueError(f"X has {len(hidden)} rows, but y has {len(y)}.")
+        places, distinct = np.searchsorted(classes, y), matrix_keys(hidden.astype("f4")).view(int)
+        found, n, means = class_means(hidden, places, np.ones(len(y)), distinct)
+        return examples.with_means(found, n, means @ self.net_.module_.projection.numpy(force=True))
 
-    def _attribute_scores(self, X: Any) -> NDArray:
-        return self._forward(X).numpy()
+    def _finish(self, hidden: Tensor) -> Tensor:
+        """Return the classes' logits, with their lifts and ``gamma``."""
+        scores, hidden = self._scores, hidden.double()
+        bias = (scores.bias + scores.lift) * self._scale + self._log_gamma() * ~self._seen
+        return hidden @ (scores.to_classes.to(hidden) * self._scale) + torch.tensor(bias).to(hidden)
 
-    def _offsets(self) -> NDArray:
-        with torch.no_grad():
-            return self.net_.module_.offsets(torch.tensor(self.descriptions_)).numpy() * self._scale
+    def _attribute_scores(self, hidden: Tensor) -> Tensor:
+        return hidden.double() @ (self._scores.to_attributes.to(hidden.device) * self._scale)
+
+    def _decide_in_torch(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self._among_candidates(logits)
+        return logits.argmax(1), logits.softmax(1)
 
     def _log_gamma(self) -> float:
         gamma = self.gamma_ if self.gamma == "auto" else self.gamma
         if isinstance(gamma, str) or not gamma > 0:
             raise ValueError(f'gamma must be "auto" or positive; got {gamma!r}.')
         return float(np.log(gamma))
-
-    def _class_scores(self, scores: NDArray) -> NDArray:
-        bias = self._log_gamma() * ~self._table.seen - (self._offsets() * self.descriptions_).sum(1)
-        return scores @ self.descriptions_.T + bias
 
     def class_scores(self, X: Any) -> NDArray:
         """Return the logits of all ``classes_``, with ``gamma`` applied and ``candidates`` not.
@@ -260,10 +341,10 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         -------
         ndarray of shape (n_rows, n_classes)
         """
-        return self._class_scores(self._attribute_scores(X))
+        return self._forward(X).numpy()
 
     def _allowed(self) -> NDArray:
-        seen = self._table.seen
+        seen = self._seen
         if isinstance(self.candidates, str):
             groups = {
                 "all": seen | (self.class_attributes is not None),
@@ -280,9 +361,10 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
             raise ValueError(f"candidates={self.candidates!r} leaves no class to predict.")
         return allowed
 
-    def _among_candidates(self, logits: NDArray) -> NDArray:
-        allowed = self._allowed()
-        return np.where(allowed, logits, logits[:, allowed].min(axis=1, keepdims=True) - _EXCLUDED)
+    def _among_candidates(self, logits: Tensor) -> Tensor:
+        allowed = torch.tensor(self._allowed(), device=logits.device)
+        lowest = torch.where(allowed, logits, torch.inf).amin(1, keepdim=True)
+        return torch.where(allowed, logits, lowest - _EXCLUDED)
 
     def decision_function(self, X: Any) -> NDArray:
         """Return the logits, far lower outside ``candidates``; for two classes, the log odds.
@@ -291,16 +373,16 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         -------
         ndarray of shape (n_rows,) or (n_rows, n_classes)
         """
-        logits = self._among_candidates(self.class_scores(X))
+        logits = self._among_candidates(self._forward(X)).numpy()
         return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
 
     def predict_proba(self, X: Any) -> NDArray:
         """Return the probability of each of ``classes_``, which is 0 outside ``candidates``."""
-        return softmax(self._among_candidates(self.class_scores(X)), axis=1)
+        return self._among_candidates(self._forward(X)).softmax(1).numpy()
 
     def predict(self, X: Any) -> NDArray:
         """Return the likeliest of the ``candidates``."""
-        best = self._among_candidates(self.class_scores(X)).argmax(axis=1)
+        best = self._among_candidates(self._forward(X)).argmax(1).numpy()
         return self.classes_[best]
 
     def transform(self, X: Any) -> NDArray:
@@ -311,13 +393,14 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         ndarray of shape (n_rows, n_attributes)
             ``get_feature_names_out`` names the columns.
         """
-        return self._as_features(self._forward(X))
+        return self._as_features(self._forward(X, self._attribute_scores))
 
     def explain(self, X: Any, label: Any = None) -> NDArray:
         """Return how much each attribute adds to the logit of the predicted class.
 
         An attribute counts for a class when the row shows it and the class has it, and also when
-        the row lacks it and so does the class.
+        the row lacks it and so does the class. What a class's own examples add is shared out among
+        its most marked attributes.
 
         Parameters
         ----------
@@ -329,14 +412,25 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         Returns
         -------
         ndarray of shape (n_rows, n_attributes)
-            A row adds up to the class's logit before ``gamma``.
+            A row adds up to the class's logit before ``gamma`` or any lift.
         """
-        scores = self._attribute_scores(X)
-        chosen = self._among_candidates(self._class_scores(scores)).argmax(axis=1)
-        if label is not None:
-            numbers = {name: i for i, name in enumerate(self.classes_.tolist())}
-            chosen[:] = _params.lookup("label", label, numbers)
-        return (scores - self._offsets()[chosen]) * self.descriptions_[chosen]
+        self._check_fitted()
+        numbers = {name: i for i, name in enumerate(self.classes_.tolist())}
+        number = None if label is None else _params.lookup("label", label, numbers)
+
+        def contributions(hidden: Tensor) -> Tensor:
+            best = self._among_candidates(self._finish(hidden)).argmax(1).numpy(force=True)
+            chosen, scores = best if number is None else np.full(len(best), number), self._scores
+            descriptions, hidden = self.descriptions_[chosen], hidden.cpu().double()
+            parts = (
+                (hidden @ scores.to_attributes).numpy() - scores.offsets[chosen]
+            ) * descriptions
+            logits = (hidden * scores.to_classes.T[chosen]).sum(1).numpy() + scores.bias[chosen]
+            shares = descriptions**2 + 1e-12
+            rest = (logits - parts.sum(axis=1)) / shares.sum(axis=1)
+            return torch.from_numpy((parts + rest[:, None] * shares) * self._scale)
+
+        return self._forward(X, contributions).numpy()
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray:
         """Return the attributes' names, or "attribute0", "attribute1", ... if they have none."""

@@ -17,6 +17,7 @@ from skimbal._zero_shot._closed_form import (
     centre_mixtures,
     class_folds,
     discriminant,
+    left_out_residuals,
     nearest_centre_accuracy,
     ridge_map,
 )
@@ -37,19 +38,35 @@ Describe = Callable[[NDArray], Tensor]
 
 
 def solve_head(
-    backbone: nn.Module, features: Rows, descriptions: Tensor, hidden: str, per_column: bool
+    backbone: nn.Module,
+    features: Rows,
+    descriptions: Tensor,
+    described: bool,
+    hidden: str,
+    per_column: bool,
 ) -> AttributeNetwork:
     """Return a network whose head is solved for these features of its backbone."""
     layer = _fit_feature_map(hidden, per_column, features)
-    mean, projection, centres = _discriminant(layer, features)
+    mean, projection, centres = _discriminant(layer, features, whole=described)
     n_classes, n_attributes = descriptions.shape
     solved = AttributeNetwork(
         backbone, n_attributes, n_classes, layer.settings, projection.shape[1]
     )
-    weight = ridge_map(centres, descriptions[: len(centres)], _RIDGE)
-    state = {"mean": mean, "projection": projection, "weight": weight, "descriptions": descriptions}
-    solved.load_state_dict(state, strict=False)
-    solved.feature_map = layer
+    own, direct = (
+        descriptions[: len(centres)],
+        torch.zeros(solved.weight.shape, dtype=torch.float64),
+    )
+    if described and hidden == "linear" and n_attributes == layer.n_out:
+        # Descriptions may be embeddings like the rows. Then each points at its class by itself.
+        direct = (projection / layer.spread.cpu()[:, None]).T
+        wanted, offered = (left_out_residuals(t, own, _RIDGE) for t in (centres, own @ direct.T))
+        direct *= ((wanted * offered).sum() / offered.square().sum().clamp_min(1e-30)).clamp_min(0)
+    rest = centres - own @ direct.T
+    state = {"mean": mean, "projection": projection, "descriptions": descriptions}
+    solved.load_state_dict(state | {"weight": direct + ridge_map(rest, own, _RIDGE)}, strict=False)
+    solved.feature_map, solved.centres = layer, centres
+    if described:  # errors are largest where classes differ, so their mean would understate them
+        solved.variance = 2 * float(left_out_residuals(rest, own, _RIDGE).square().mean())
     return solved
 
 
@@ -60,6 +77,8 @@ def choose_feature_map(
     n_classes = features.codes.max() + 1
     if describe is None or n_classes < _FEWEST_TO_CHOOSE:
         return or_auto(hidden, "rbf" if describe is None else "linear"), True
+    if hidden == "auto" and _shares_their_space(features, describe(np.ones(n_classes, bool))):
+        return "linear", False
     choices = product(HIDDEN if hidden == "auto" else [hidden], (False, True))
     n_trials = int(np.clip(_HELD_OUT_IN_ALL * 5 / n_classes, 5, _MOST_TRIALS))
     folds = class_folds(n_classes, n_trials, rng, least=2)
@@ -87,16 +106,26 @@ def _unseen_accuracy(layer: FeatureMap, rows: Rows, held: NDArray, mixtures: Ten
     return nearest_centre_accuracy(points, rows.codes[:, 0], held, mixtures @ centres)
 
 
+def _shares_their_space(features: Rows, descriptions: Tensor) -> bool:
+    """Say whether descriptions point the same way as their classes' rows."""
+    if descriptions.shape[1] != features.shape[1]:
+        return False
+    sample = features.subsample_per_class(20)
+    x = sample.features().double()
+    cosines = torch.cosine_similarity(x - x.mean(0), descriptions[sample.y])
+    return float(cosines.mean()) > 0.15
+
+
 def _first_of_group(rows: Rows) -> NDArray:
     return np.isin(np.arange(len(rows)), np.unique(rows.groups, return_index=True)[1])
 
 
-def _discriminant(layer: FeatureMap, rows: Rows) -> Discriminant:
+def _discriminant(layer: FeatureMap, rows: Rows, whole: bool = False) -> Discriminant:
     metric = None
     if layer.hidden == "rbf":  # shrink in the kernel's own space, as a kernel machine does
         metric = layer.nearness(layer.centres.double()).cpu() + 1e-4 * torch.eye(layer.n_out)
     codes, weights = torch.from_numpy(rows.codes[:, 0]), torch.from_numpy(rows.weights)
-    return discriminant(map(layer, rows.source.chunks(rows.index)), codes, weights, metric)
+    return discriminant(map(layer, rows.source.chunks(rows.index)), codes, weights, metric, whole)
 
 
 def _fit_feature_map(hidden: str, per_column: bool, rows: Rows) -> FeatureMap:

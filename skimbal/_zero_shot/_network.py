@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from skimbal._device import autocast
 from skimbal._inputs import soft_clip
 from skimbal._training import Network, Objective
 from skimbal.losses import attribute_balance_penalty
@@ -74,14 +75,25 @@ class AttributeNetwork(Network):
         self.weight = nn.Parameter(torch.randn(width, n_attributes) * 0.1 / width**0.5)
         self.register_buffer("descriptions", torch.zeros(n_classes, n_attributes))
         self.float()
+        #: What the closed form found: the classes' means, and how far off it would be for others.
+        self.centres, self.variance = torch.empty(0), 0.0
 
     def classify(self, features: Tensor) -> tuple[Tensor, Tensor]:
         weight, descriptions = self.weight.to(features.dtype), self.descriptions.to(features.dtype)
         if self.feature_map is not None:
-            features = (self.feature_map(features) - self.mean) @ self.projection.to(features.dtype)
+            features = self.hidden(features) @ self.projection.to(features.dtype)
         scores = features @ weight
         logits = scores @ descriptions.T - (self.offsets(descriptions) * descriptions).sum(1)
         return logits[:, None, None], scores
+
+    def hidden(self, features: Tensor) -> Tensor:
+        """Return the layer that every score is a linear function of."""
+        return features if self.feature_map is None else self.feature_map(features) - self.mean
+
+    def predict(self, x: Tensor, encoded: bool = False) -> tuple[Tensor, ...]:
+        features = x if encoded else self.backbone(x)
+        with autocast(x.device, "float32"):
+            return (self.hidden(features.to(x.dtype)),)
 
     def offsets(self, descriptions: Tensor) -> Tensor:
         """Return what each class takes off each attribute score, (classes, attributes)."""

@@ -20,11 +20,10 @@ class Rehearsal(NamedTuple):
     held: NDArray
 
 
-def choose_gamma(rehearsals: list[Rehearsal]) -> tuple[float, float]:
-    """Return the bonus for unseen logits that gives the best harmonic mean, and a logit scale.
+def choose_lift(rehearsals: list[Rehearsal]) -> float:
+    """Return the bonus for held-out classes' logits that gives the best harmonic mean.
 
-    The scale makes the probabilities fit the held-out rows, and the bonus is ``log(gamma)``
-    after it. Of bonuses that are nearly as good as the best, the middle one is taken.
+    Of bonuses that are nearly as good as the best, the middle one is taken.
     """
     curves = [
         seen_unseen_curve(
@@ -40,7 +39,11 @@ def choose_gamma(rehearsals: list[Rehearsal]) -> tuple[float, float]:
     ]
     quality = np.mean(means, axis=0)
     good = np.flatnonzero(quality >= 0.98 * quality.max())
-    bonus = (grid[good[0]] + grid[min(good[-1] + 1, len(grid) - 1)]) / 2
+    return float(grid[good[0]] + grid[min(good[-1] + 1, len(grid) - 1)]) / 2
+
+
+def choose_scale(rehearsals: list[Rehearsal], bonus: float) -> float:
+    """Return the factor on the logits under which probabilities fit the held-out rows."""
 
     def log_loss(log_scale: float) -> float:
         total = 0.0
@@ -50,5 +53,4 @@ def choose_gamma(rehearsals: list[Rehearsal]) -> tuple[float, float]:
             total += np.average(losses, weights=1 / np.bincount(codes)[codes])
         return total
 
-    scale = np.exp(minimize_scalar(log_loss, bounds=(-7, 2), options={"xatol": 0.01}).x)
-    return float(np.clip(bonus * scale, -700, 700)), float(scale)
+    return float(np.exp(minimize_scalar(log_loss, bounds=(-7, 2), options={"xatol": 0.01}).x))

@@ -1,23 +1,27 @@
 """Training an attribute network on some of the seen classes: for the fit, and for rehearsals."""
 
 import copy
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from skimbal._base._defaults import head_defaults
 from skimbal._device import seeded
 from skimbal._inputs import Splitter, flattened
-from skimbal._training import Net, Rows, TrainConfig, encode
+from skimbal._training import Net, Rows, TrainConfig, collect, encode
 from skimbal._zero_shot._closed_form import class_folds
 from skimbal._zero_shot._descriptions import Descriptions, scale_descriptions
+from skimbal._zero_shot._examples import SHOTS, Examples, class_means, count_groups
 from skimbal._zero_shot._heads import choose_feature_map, solve_head
 from skimbal._zero_shot._network import AttributeNetwork, AttributeObjective
 from skimbal._zero_shot._rehearsal import Rehearsal
+from skimbal._zero_shot._scores import Scores
 
 
 @dataclass(kw_only=True)
@@ -84,35 +88,68 @@ class AttributeTrainer:
             net.module = self._solve(backbone, self._encode(backbone, train), descriptions).eval()
             net.for_prediction()
 
-    def rehearse(self, fitted: Net, polish: bool) -> list[Rehearsal]:
-        """Train without some classes and some rows, and return the logits of what was left out."""
+    def rehearse(self, fitted: Net, polish: bool) -> dict[int, list[Rehearsal]]:
+        """Train without some classes and rows; return their logits, for each number of examples."""
+        rehearsals: dict[int, list[Rehearsal]] = defaultdict(list)
         if self.n_seen < 3 or not self.described:
-            return []
-        rows, config, rehearsals = self.rows, self.config, []
-        trains, spared = (mask[:, 0] for mask in self.splitter.split(1, 0.15, self.rng))
+            return rehearsals
+        rows, config, balance = self.rows, self.config, fitted.criterion_.balance
+        trains, spared = (m[:, 0] & (rows.y >= 0) for m in self.splitter.split(1, 0.15, self.rng))
         for i, held in enumerate(class_folds(self.n_seen, config.n_rehearsals or 0, self.rng, 1)):
-            unseen = held[rows.y]
-            if (
-                not (spared & ~unseen).any()
-                or len(np.unique(rows.y[trains & ~unseen])) < (~held).sum()
-            ):
-                continue
+            unseen = held[rows.y] & (rows.y >= 0)
             train = replace(rows, codes=(np.cumsum(~held) - 1)[rows.codes])[trains & ~unseen]
+            if not (spared & ~unseen).any() or len(np.unique(train.y)) < (~held).sum():
+                continue
+            objective = AttributeObjective(int((~held).sum()), balance, self.ridge)
             network = self.new_network(train, ~held)
-            objective = AttributeObjective(
-                int((~held).sum()), fitted.criterion_.balance, self.ridge
-            )
             net = Net(network, objective, config=config, group=fitted.group, verbose=self.verbose)
             if polish:
                 self.train(net, train, None, f"rehearsal{i}.")
-            network = net.for_prediction().module_
-            network.descriptions = self.describe(~held)[: self.n_seen].to(network.descriptions)
             judged = rows[spared | unseen].subsample_per_class(200)
-            logits = net.logits(judged if self.moves else self._recall(judged))
-            rehearsals.append(Rehearsal(logits[:, 0].double().numpy(), judged.y, held))
+            for shots, rehearsal in self._judge(net.for_prediction().module_, train, judged, held):
+                rehearsals[shots].append(rehearsal)
         return rehearsals
 
-    def describe(self, seen: NDArray) -> torch.Tensor:
+    def _judge(
+        self, network: AttributeNetwork, train: Rows, judged: Rows, held: NDArray
+    ) -> Iterator[tuple[int, Rehearsal]]:
+        hidden, descriptions = (
+            self.hidden_layer(network, judged),
+            self.describe(~held).numpy()[: self.n_seen],
+        )
+
+        def rehearsal(examples: Examples | None, kept: NDArray) -> Rehearsal:
+            scores = Scores(network, descriptions, examples)
+            logits = (hidden @ scores.to_classes.float()).numpy() + scores.bias
+            return Rehearsal(logits[kept], judged.y[kept], held)
+
+        if not self.ridge:
+            yield 0, rehearsal(None, np.ones(len(judged), dtype=bool))
+            return
+        known = Examples.empty(self.n_seen, network.centres.shape[1], network.variance, np.inf)
+        known = known.with_means(
+            np.flatnonzero(~held), count_groups(train.y, train.groups), network.centres.numpy()
+        )
+        yield 0, rehearsal(known, np.ones(len(judged), dtype=bool))
+        numbered = replace(judged, index=np.arange(len(judged)))[held[judged.y]]
+        kept = ~np.isin(judged.groups, numbered.subsample_per_class(SHOTS[-1]).groups)
+        for shots in SHOTS[1:] if len(np.unique(held[judged.y[kept]])) == 2 else ():
+            few = numbered.subsample_per_class(shots)
+            points = (hidden[few.index] @ network.projection.cpu()).numpy()
+            yield (
+                shots,
+                rehearsal(
+                    known.with_means(*class_means(points, few.y, few.weights, few.groups)), kept
+                ),
+            )
+
+    def hidden_layer(self, network: AttributeNetwork, rows: Rows) -> Tensor:
+        """Return the hidden layer for some of the fit's rows."""
+        rows = rows if self.moves else self._recall(rows)
+        place = network.backbone, torch.device(self.config.device), self.config.precision
+        return collect(lambda x: network.eval().predict(x, rows.encoded)[0], rows, *place)
+
+    def describe(self, seen: NDArray) -> Tensor:
         """Return the scaled descriptions of all classes, given a mask of those that train."""
         return torch.from_numpy(scale_descriptions(self.values, np.flatnonzero(seen), self.centred))
 
@@ -134,11 +171,11 @@ class AttributeTrainer:
         ]
         return replace(found, codes=rows.codes, weights=rows.weights)
 
-    def _solve(
-        self, backbone: nn.Module, features: Rows, descriptions: torch.Tensor
-    ) -> AttributeNetwork:
+    def _solve(self, backbone: nn.Module, features: Rows, descriptions: Tensor) -> AttributeNetwork:
         if self.layer is None:  # the fit itself comes first and chooses; rehearsals follow it
             describe = self.describe if self.described else None
             self.layer = choose_feature_map(features, describe, self.hidden, self.rng)
         with seeded(self.config.seed):
-            return solve_head(backbone, features, descriptions, *self.layer).to(self.config.device)
+            return solve_head(backbone, features, descriptions, self.described, *self.layer).to(
+                self.config.device
+            )

@@ -1,17 +1,18 @@
 """Networks that map a batch of prepared rows to features."""
 
 from skimbal.backbones._choice import (
-    PHOTO_BACKBONE,
+    FOUNDATION_MODEL,
     build_backbone,
     choose_backbone,
     is_users_module,
+    pretrained_size,
 )
 from skimbal.backbones._cnn import DeepID2, SmallCNN
 from skimbal.backbones._mlp import PackedLinear, PackedMLP
 from skimbal.backbones._named import NamedBackbone
 
 __all__ = [
-    "PHOTO_BACKBONE",
+    "FOUNDATION_MODEL",
     "DeepID2",
     "NamedBackbone",
     "PackedLinear",
@@ -20,4 +21,5 @@ __all__ = [
     "build_backbone",
     "choose_backbone",
     "is_users_module",
+    "pretrained_size",
 ]

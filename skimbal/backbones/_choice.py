@@ -10,14 +10,14 @@ from torch import Tensor, nn
 
 from skimbal._params import Configured, unpack
 from skimbal.backbones._cnn import FROM_SCRATCH
+from skimbal.backbones._hubs import load_weights
 from skimbal.backbones._mlp import PackedMLP
-from skimbal.backbones._named import NamedBackbone, load_weights
+from skimbal.backbones._named import NamedBackbone
 
-#: What "auto" means for photographs: colour images whose shorter side is at least 48 pixels.
-PHOTO_BACKBONE = "resnet18.a1_in1k"
-_PHOTO_SIDE = 48
+#: The frozen network that photographs get by default (Oquab et al. 2023; Apache-2.0).
+FOUNDATION_MODEL = "vit_small_patch14_dinov2.lvd142m"
 # Pretrained filters expect larger features than small images have, so those are enlarged.
-_PRETRAINED_SIDE = 96
+_TUNED_SIDE = 96
 # Wider tables get no periodic features, which would multiply the first layer's work.
 _MOST_PERIODIC = 128
 
@@ -44,6 +44,10 @@ def build_backbone(
     #: The largest form that a row takes in the network, which sizes a batch.
     sizes = [(3, *part.size) for part in backbone.children() if isinstance(part, NamedBackbone)]
     backbone.working_shape = max([shape, *sizes], key=math.prod)
+    backbone.blocks = [backbone.n_out]
+    if name != "mlp" and isinstance(first := backbone[0], NamedBackbone):
+        name, options = first.architecture[0], first.architecture[1] | options
+        backbone.blocks = first.pooling.blocks if first.pooling else backbone.blocks
     backbone.settings = {"name": name, "shape": shape, "n_members": n_members}
     backbone.settings.update(options=options, module=module)
     return backbone
@@ -101,34 +105,27 @@ def choose_backbone(
     )
     if is_users_module(backbone):
         name, options = "module", {}
-    elif name == "auto" and len(shape) == 1:
-        name = "mlp"
     elif name == "auto":
-        photograph = shape[0] == 3 and min(shape[1:]) >= _PHOTO_SIDE
-        name = PHOTO_BACKBONE if (photograph if automatic else pretrained) else "cnn"
-        if name == PHOTO_BACKBONE:
-            options = {**_photo_options(shape), **options}
+        name = "mlp"
 
     has_weights = name not in ("module", "mlp", "linear", *FROM_SCRATCH)
     pretrained = has_weights if automatic else pretrained
     if (pretrained is True and not has_weights) or (pretrained and name in ("mlp", "linear")):
         raise ValueError(f"There are no pretrained weights for the backbone {name!r}.")
     if pretrained and has_weights and len(shape) == 3:
-        options.setdefault("size", max(min(shape[1:]), _PRETRAINED_SIDE))
+        options.setdefault("size", max(min(shape[1:]), _TUNED_SIDE))
         options.setdefault("normalise", not reader.standardised)
     if name == "mlp" and len(continuous) <= _MOST_PERIODIC:
         options.setdefault("continuous", continuous)
     return name, options, pretrained
 
 
-def _photo_options(shape: tuple[int, ...]) -> dict[str, int]:
-    """Leave the early, general filters alone; and for small images, drop the last stage.
-
-    It would see only 3 x 3 cells, and costs a third of the time. Keeping where features are, on a
-    coarse grid, does better.
-    """
-    small = min(shape[1:]) <= _PRETRAINED_SIDE
-    return {"frozen_levels": 2, **({"n_levels": 4, "grid": 3} if small else {})}
+def pretrained_size(shape: tuple[int, ...], device: torch.device) -> int:
+    """Return the shorter side at which a frozen network sees images: a GPU affords more pixels."""
+    side, area = min(shape[1:]), math.prod(shape[1:])
+    least, most = (224, 256) if device.type == "cuda" else (154, 232)
+    wanted = min(max(area**0.5, least), most) if max(shape[1:]) <= 256 else area**0.5
+    return round(side * wanted / area**0.5)
 
 
 @torch.no_grad()

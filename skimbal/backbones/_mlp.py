@@ -108,10 +108,11 @@ class PackedMLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         rows, waves = x.flatten(1), None
-        x = rows.expand(self.n_members, -1, -1).squeeze(0)
+        x = rows.expand(self.n_members, -1, -1) if self.n_members > 1 else rows
         if self.phase.numel():
             columns = rows.index_select(1, self.continuous).float()[:, None]
-            waves = torch.addcmul(self.phase, columns, self.frequency).sin().flatten(2).squeeze(0)
+            waves = torch.addcmul(self.phase, columns, self.frequency).sin().flatten(2)
+            waves = waves if self.n_members > 1 else waves[0]
         if not self.layers:
             return x if waves is None else torch.cat([x, waves * 0.5], dim=-1)
         for layer in self.layers:

@@ -1,15 +1,15 @@
 """Architectures from timm and torchvision, with pretrained weights."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
-_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+from skimbal._device import autocast
+from skimbal.backbones._hubs import create
+from skimbal.backbones._pooling import Pooling, grid_means
 
 
 class NamedBackbone(nn.Module):
@@ -20,15 +20,15 @@ class NamedBackbone(nn.Module):
     Parameters
     ----------
     name : str
-        A timm name such as "resnet18" or "resnet50.a1_in1k". torchvision serves the names that
-        timm lacks, and those that start with "torchvision/".
+        A timm name such as "resnet50.a1_in1k", which may start with "timm/" or "hf-hub:".
+        torchvision serves the names that timm lacks, and those that start with "torchvision/".
     shape : tuple of int
         An image's (channels, height, width).
     pretrained : bool, str or path, default=True
         Whether to download weights; or a timm tag such as "tv_in1k"; or a local file.
     size : int, default=None
-        The shorter side that images are resized to. By default they keep their size, unless
-        the architecture has a fixed one.
+        The shorter side that images are resized to. By default they keep their size, or take
+        the architecture's own. Transformers round it to whole patches.
     n_levels : int, default=None
         For timm networks: stop after this many of the levels that each halve the image.
     grid : int, default=1
@@ -37,12 +37,19 @@ class NamedBackbone(nn.Module):
         For timm networks: how many of the first levels never train.
     normalise : bool, default=True
         False for images that are normalised already.
+    pooling : {"summary", "details"}, default=None
+        For frozen timm networks: standardised features of the summary and the mean patch; or also
+        of the oddest patches, and of a coarse grid.
+    as_built : bool, default=False
+        Resize bilinearly, keep a convolutional classifier, and pool the last two axes.
     **options
         Passed to the architecture's constructor.
     """
 
     mean: Tensor
     std: Tensor
+    rows: Tensor
+    columns: Tensor
 
     def __init__(
         self,
@@ -54,6 +61,8 @@ class NamedBackbone(nn.Module):
         grid: int = 1,
         frozen_levels: int = 0,
         normalise: bool = True,
+        pooling: str | None = None,
+        as_built: bool = False,
         **options: Any,
     ) -> None:
         super().__init__()
@@ -62,91 +71,68 @@ class NamedBackbone(nn.Module):
                 f"backbone={name!r} needs grey or RGB images, but a row of X has shape {shape}. "
                 'Use input_shape for flat images, or backbone="mlp" or "cnn".'
             )
+        ratio = (size or min(shape[1:])) / min(shape[1:])
+        self.size = tuple(round(side * ratio) for side in shape[1:])
         if n_levels is not None:
             options = {**options, "features_only": True, "out_indices": (n_levels - 1,)}
-        self.network, config = _create(name, pretrained, options)
-        self.grid = grid if n_levels is not None else None
+        self.network, config = create(
+            name, pretrained, self.size if size else None, as_built, options
+        )
+        self.size, self.grid = config["size"] or self.size, grid if n_levels else None
+        #: A name that needs no download, and the options that go with it.
+        self.architecture = config["architecture"]
+        layout = getattr(self.network, "output_fmt", "NCHW")
+        self.channels_last = layout == "NHWC" and not as_built
         if frozen_levels:
             _freeze(self.network, frozen_levels)
         for key, neutral in ("mean", 0.0), ("std", 1.0):
             values = config[key] if normalise else [neutral] * 3
             self.register_buffer(key, torch.tensor(values).view(-1, 1, 1))
-        ratio = (size or min(shape[1:])) / min(shape[1:])
-        self.size = tuple(round(side * ratio) for side in shape[1:])
-        if config.get("fixed_input_size") and "img_size" not in options:
-            self.size = tuple(config["input_size"][1:])
+        # Products resize faster than Torch's own bicubic kernel, and ONNX computes them alike.
+        for key, old, new in zip(("rows", "columns"), shape[1:], self.size, strict=True):
+            mode, identity = "bilinear" if as_built else "bicubic", torch.eye(old)[None, None]
+            weights = F.interpolate(identity, (old, new), mode=mode, antialias=True)[0, 0]
+            self.register_buffer(key, weights, persistent=False)
+        self.pooling = None
+        if pooling and n_levels is None and hasattr(self.network, "forward_intermediates"):
+            with torch.no_grad():
+                summary, maps = self.eval().maps(torch.zeros(1, *shape))
+            self.pooling = Pooling(
+                [m.shape[1] for m in maps], summary.shape[1], pooling == "details"
+            )
 
     def forward(self, x: Tensor) -> Tensor:
-        x = ((x - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        if x.shape[2:] != self.size:
-            x = F.interpolate(x, self.size, mode="bilinear", antialias=x.shape[2] > self.size[0])
+        if self.pooling is not None:
+            return self.pooling(*self.maps(x))
+        output = self.network(self._prepare(x))
+        output = output if isinstance(output, Tensor) else output[0]
         if self.grid is None:
-            return self.network(x)
-        return F.adaptive_avg_pool2d(self.network(x)[0], self.grid)
+            return output
+        return grid_means(output.permute(0, 3, 1, 2) if self.channels_last else output, self.grid)
+
+    def maps(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Return the network's own summary, and its patches at up to three depths."""
+        network: Any = self.network
+        depth = len(network.feature_info)
+        levels = [depth // 2 - 1, 3 * depth // 4 - 1, depth - 1] if depth > 6 else range(depth)[-3:]
+        last, maps = network.forward_intermediates(self._prepare(x), list(levels), norm=True)
+        return network.forward_head(last, pre_logits=True), maps
+
+    def _prepare(self, x: Tensor) -> Tensor:
+        if x.shape[2:] != self.size:
+            with autocast(x.device, "float32"):
+                x = self.rows.T @ (x @ self.columns)
+        return ((x - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
 
 def _freeze(network: Any, n_levels: int) -> None:
-    last = network.get_submodule(network.feature_info[n_levels - 1]["module"])
-    *_, final = last.modules()
+    levels, parts = getattr(network, "feature_info", ()), dict(network.named_modules())
+    if n_levels > len(levels):
+        raise ValueError(f"frozen_levels={n_levels}, but this network lists {len(levels)} levels.")
+    path = levels[n_levels - 1]["module"]  # timm flattens the paths of a network that it cuts short
+    *_, final = parts[path if path in parts else path.replace(".", "_", 1)].modules()
     for layer in network.modules():
         for parameter in layer.parameters(recurse=False):
             parameter.requires_grad_(False)
         if layer is final:
             break
-
-
-def _create(name: str, pretrained: Any, options: dict[str, Any]) -> tuple[nn.Module, Any]:
-    import timm
-    import torchvision
-
-    architecture = name.partition(".")[0]
-    tagged = f"{architecture}.{str(pretrained).removeprefix(f'{architecture}.')}"
-    if tagged in timm.list_pretrained():
-        name, pretrained = tagged, True
-    file = None if isinstance(pretrained, bool) else Path(pretrained)
-    if file is not None and not file.is_file():
-        raise FileNotFoundError(
-            f"pretrained={os.fspath(pretrained)!r} is neither a file nor weights of {name!r}."
-        )
-    short = name.removeprefix("torchvision/")
-    from_timm = short == name and timm.is_model(name)
-    if not from_timm and short not in torchvision.models.list_models(torchvision.models):
-        raise ValueError(
-            f'backbone must be "auto", "mlp", "linear", "cnn", "deepid2", a timm or torchvision '
-            f"name, or a module; got {name!r}."
-        )
-    download = pretrained is True
-    config: Any
-    try:
-        if from_timm:
-            network = timm.create_model(name, pretrained=download, num_classes=0, **options)
-            config = network.pretrained_cfg
-        else:
-            network = torchvision.models.get_model(
-                short, weights="DEFAULT" if download else None, **options
-            )
-            side = getattr(network, "image_size", None)
-            config = {**_IMAGENET, "fixed_input_size": side, "input_size": (3, side, side)}
-            last = [n for n, layer in network.named_modules() if isinstance(layer, nn.Linear)][-1:]
-            for path in last:
-                network.set_submodule(path, nn.Identity())
-    except Exception as error:
-        if not download or isinstance(error, TypeError):
-            raise
-        raise OSError(
-            f"Could not download the pretrained weights of {name!r} ({error}). Give a local file "
-            'with pretrained="weights.safetensors", or train from scratch with pretrained=False.'
-        ) from error
-    if file is not None:
-        load_weights(network, file)
-    return network, config
-
-
-def load_weights(network: nn.Module, file: str | os.PathLike) -> None:
-    """Fill every parameter from a safetensors or Torch file, which may also hold a classifier."""
-    path = Path(file)
-    is_safetensors = path.suffix.lower() == ".safetensors"
-    state = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
-    missing = network.load_state_dict(state, strict=False).missing_keys
-    if missing:
-        raise ValueError(f"{str(path)!r} is for another network: it lacks {missing[:3]}.")

@@ -60,6 +60,8 @@ class Format1Decoder(Decoder):
 def _migrate(name: str, old: dict[str, Any]) -> dict[str, Any]:
     params = {key: value for key, value in old.items() if key[0] != "_" != key[-1]}
     extras = {key: value for key, value in old.items() if key == "_sklearn_output_config"}
+    if "n_members" in old:
+        params["blend"] = None
     if name == "DCLClassifier" and str(old["prior"]) == "auto":  # as it then was
         params["prior"] = "balanced" if old["cost_matrix"] is None else "empirical"
     if "n_features_in_" not in old:  # the unfitted original that a wrapper keeps
@@ -67,15 +69,20 @@ def _migrate(name: str, old: dict[str, Any]) -> dict[str, Any]:
     fitted = {key: value for key, value in old.items() if key[-1] == "_"}
     if name == "CostSensitiveSVC":
         fitted.update(kernel=old["_kernel"], single_precision=old["_single_precision"])
+        fitted["calibration"] = None
         fitted["trained"] = np.ones(len(old["classes_"]), dtype=bool)
         fitted["reader"] = old["_images"] and _reader(old["_images"])
     else:
         fitted |= _neural(old)
     if name == "ABNZeroShotClassifier":
-        fitted.update(table=old["_table"], centred=old["_centred"], scale=old["_scale"])
+        fitted.update(
+            examples=None, table=old["_table"], centred=old["_centred"], scale=old["_scale"]
+        )
     elif name != "CostSensitiveSVC":
         fitted["calibration"] = {"scale": old["_scale"], "bias": old["_bias"]}
-        fitted.update(pull=old.get("_pull"), width=old["_n_features_out"])
+        fitted.update(
+            curves=[], pull=old.get("_pull"), soft_share=0.0, width=old["_n_features_out"]
+        )
     return {"params": params, "fitted": fitted, "extras": extras}
 
 
@@ -83,6 +90,15 @@ def _neural(old: dict[str, Any]) -> dict[str, Any]:
     net, network = old["net_"], dict(old["net_"]["plan"])
     backbone, weights = network.pop("backbone"), net["weights"]
     backbone["module"] = old["backbone"] if backbone["name"] == "module" else None
+    if backbone["name"] not in ("module", "mlp", "linear", "cnn", "deepid2"):
+        import timm
+
+        config = (
+            timm.get_pretrained_cfg(backbone["name"]) if timm.is_model(backbone["name"]) else None
+        )
+        backbone["options"]["as_built"] = True
+        if config and config.fixed_input_size and "img_size" not in backbone["options"]:
+            backbone["options"]["size"] = None  # it had no effect
     if "view" in network:
         network["feature_map"] = network.pop("view")
         weights = {
@@ -116,7 +132,7 @@ def _reader(old: dict[str, Any]) -> dict[str, Any]:
     features |= {key: old[key].astype(float) for key in ("centre", "spread")}
     features["marked_values"] = old["marked_values"]
     features.update(missing_columns=old["gappy"], ranked=np.zeros(0, dtype=np.int64))
-    features.update(knots=np.zeros((0, 0)), segments=np.zeros((3, 0, 0)))
+    features.update(knots=np.zeros((0, 2)), ranks=np.zeros((0, 2)))
     return {
         "kind": "table",
         "n_features": old["n_features"],

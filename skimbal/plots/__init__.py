@@ -4,11 +4,14 @@ Each has ``from_estimator(..., ax=None)``, which computes, draws and returns the
 ``ax_`` and ``figure_`` are matplotlib's, and ``plot(ax)`` draws it again.
 """
 
+from skimbal.plots._attributes import AttributeDisplay
 from skimbal.plots._costs import CostCurveDisplay
 from skimbal.plots._curriculum import CurriculumDisplay
 from skimbal.plots._embedding import EmbeddingDisplay
 from skimbal.plots._gain import GainDisplay
-from skimbal.plots._zero_shot import AttributeDisplay, SeenUnseenDisplay
+from skimbal.plots._mistakes import MistakesDisplay
+from skimbal.plots._operating_point import OperatingPointDisplay
+from skimbal.plots._zero_shot import SeenUnseenDisplay
 
 __all__ = [
     "AttributeDisplay",
@@ -16,5 +19,7 @@ __all__ = [
     "CurriculumDisplay",
     "EmbeddingDisplay",
     "GainDisplay",
+    "MistakesDisplay",
+    "OperatingPointDisplay",
     "SeenUnseenDisplay",
 ]

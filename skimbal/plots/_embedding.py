@@ -64,4 +64,4 @@ class EmbeddingDisplay(Display):
             fontsize="small",
             frameon=False,
         )
-        ax.set(xticks=[], yticks=[])
+        ax.set(xticks=[], yticks=[], xlabel="first component", ylabel="second component")

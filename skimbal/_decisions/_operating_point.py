@@ -1,0 +1,128 @@
+"""Thresholds that meet a target, from held-out scores."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaincinv
+
+_MEASURES = ("recall", "precision", "false_positive_rate", "alert_rate")
+_MOST_POINTS = 1000
+
+
+def check_operating_point(point: Any) -> tuple[str, float, float | None]:
+    """Return the measure, its target and any confidence."""
+    given = dict(point) if isinstance(point, Mapping) else {}
+    confidence = given.pop("confidence", None)
+    if len(given) != 1 or not given.keys() <= set(_MEASURES):
+        raise ValueError(
+            f'operating_point needs one of {_MEASURES}, and may have "confidence"; got {point!r}.'
+        )
+    ((measure, target),) = given.items()
+    if not isinstance(target, Real) or not 0 <= target <= 1:
+        raise ValueError(f"The {measure} of operating_point must be in [0, 1]; got {target!r}.")
+    if confidence is not None and not (isinstance(confidence, Real) and 0 < confidence < 1):
+        raise ValueError(f"The confidence must be between 0 and 1; got {confidence!r}.")
+    return measure, float(target), confidence and float(confidence)
+
+
+@dataclass
+class HeldOutCurve:
+    """What flagging the rows above each threshold did to held-out rows of a binary target."""
+
+    #: The number of the class that is flagged, and its share of all rows.
+    positive: int
+    prevalence: float
+    #: Falling log odds of that class, each between two held-out scores.
+    thresholds: NDArray
+    recall: NDArray
+    false_positive_rate: NDArray
+    #: How many independent rows, or groups, each class had, and both.
+    n_positive: int
+    n_negative: int
+    n_rows: int
+
+    @classmethod
+    def from_scores(
+        cls,
+        odds: NDArray,
+        codes: NDArray,
+        weights: NDArray,
+        units: NDArray,
+        counts: NDArray,
+        positive: int,
+    ) -> Self | None:
+        """Return the curve of the second class's log odds, if both classes were held out."""
+        hit, miss = codes == positive, codes == 1 - positive
+        if not hit.any() or not miss.any():
+            return None
+        scores, place = np.unique((-odds if positive else odds)[hit | miss], return_inverse=True)
+        rates = [
+            np.r_[0, np.bincount(place, (weights * own)[hit | miss]).cumsum()]
+            for own in (hit, miss)
+        ]
+        recall, false_rate = (rate / rate[-1] for rate in rates)
+        thresholds = -np.r_[scores[0] - 1, (scores[1:] + scores[:-1]) / 2, scores[-1] + 1]
+        # Points are kept evenly along the curve, and densely where few rows are flagged.
+        way = recall + false_rate + np.log(np.arange(1, len(recall) + 1)) / 10
+        kept = np.unique(np.searchsorted(way, np.linspace(0, way[-1], _MOST_POINTS)))
+        kept = kept if len(way) > _MOST_POINTS else slice(None)
+        sizes = (len(np.unique(units[own])) for own in (hit, miss, hit | miss))
+        prevalence = float(counts[positive] / counts.sum())
+        return cls(positive, prevalence, thresholds[kept], recall[kept], false_rate[kept], *sizes)
+
+    @property
+    def alert_rate(self) -> NDArray:
+        return self.prevalence * self.recall + (1 - self.prevalence) * self.false_positive_rate
+
+    @property
+    def precision(self) -> NDArray:
+        return self.prevalence * self.recall / np.maximum(self.alert_rate, 1e-300)
+
+    def choose(self, measure: str, target: float, confidence: float | None) -> int:
+        """Return the point that meets a target, and is otherwise best."""
+        # Each is a share of some number of trials that must be high enough.
+        share, goal, n, kind = {
+            "recall": (self.recall, target, self.n_positive, "rare rows"),
+            "precision": (self.precision, target, self._n_flagged(), "flagged rows"),
+            "false_positive_rate": (
+                1 - self.false_positive_rate,
+                1 - target,
+                self.n_negative,
+                "common rows",
+            ),
+            "alert_rate": (1 - self.alert_rate, 1 - target, self.n_rows, "rows"),
+        }[measure]
+        request = f"A {measure} of {target:g}" + (
+            f" with confidence {confidence:g}" if confidence else ""
+        )
+        # With fewer rows than this, even a threshold beyond them all would not be known to do.
+        with np.errstate(divide="ignore"):
+            needed = (
+                np.log1p(-confidence) / np.log(goal) if confidence else goal / np.float64(1 - goal)
+            )
+        needed = np.ceil(abs(needed) - 1e-9)
+        if np.max(n) < needed and (confidence or goal < 1):
+            raise ValueError(
+                f"{request} needs at least {needed:.0f} held-out {kind}, or groups of them; the "
+                f"fit had {np.max(n):.0f}."
+            )
+        if confidence is not None:  # the exact bound of Clopper and Pearson
+            right = np.floor(share * n + 1e-9)
+            share = np.where(
+                right > 0, betaincinv(np.maximum(right, 1), n - right + 1, 1 - confidence), 0
+            )
+        met = np.flatnonzero(share >= goal - 1e-12)
+        if not len(met):
+            raise ValueError(
+                f"{request} is out of reach: the best on held-out rows is {share.max():.3g}."
+            )
+        if measure == "precision":
+            return int(met[self.recall[met].argmax()])
+        return int(met[0] if measure == "recall" else met[-1])
+
+    def _n_flagged(self) -> NDArray:
+        return self.recall * self.n_positive + self.false_positive_rate * self.n_negative

@@ -1,0 +1,30 @@
+"""Class logits and attribute scores, as linear maps of an attribute network's hidden layer."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from skimbal._zero_shot._examples import Examples
+from skimbal._zero_shot._network import AttributeNetwork
+
+
+class Scores:
+    """The maps for some descriptions and examples, with all that is linear multiplied out."""
+
+    def __init__(
+        self, network: AttributeNetwork, descriptions: NDArray, examples: Examples | None
+    ) -> None:
+        weight = network.weight.numpy(force=True).astype(float)
+        centres = descriptions @ weight.T
+        self.offsets = np.zeros(descriptions.shape)
+        self.bias, self.lift = np.zeros((2, len(descriptions)))
+        if examples is not None:
+            centres, self.lift = examples.centres(centres), examples.lift()
+        both = np.c_[centres.T, weight]
+        if network.feature_map is not None:  # a logit is minus half the squared distance
+            self.offsets = descriptions @ weight.T @ weight / 2
+            self.bias = -np.square(centres).sum(axis=1) / 2
+            both = (network.projection.cpu().double() @ torch.from_numpy(both)).numpy()
+        self.to_classes, self.to_attributes = (
+            torch.tensor(part) for part in np.hsplit(both, [len(centres)])
+        )

@@ -1,0 +1,86 @@
+"""From a frozen network's maps of patches to features that keep small details and layout."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+# The oddest patches of an image that are averaged, and the side of the grid that keeps layout.
+_N_ODD, _GRID = 4, 2
+
+
+class OddPatches(nn.Module):
+    """The mean of the patches that lie furthest from ordinary ones, by Mahalanobis distance.
+
+    A defect of a few pixels is lost in the mean of all patches, and stands out here.
+    """
+
+    mean: Tensor
+    whitening: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("whitening", torch.eye(width))
+
+    def fit(self, maps: Tensor) -> None:
+        """Learn what ordinary patches are like."""
+        patches = maps.flatten(2).mT.flatten(0, 1).float()
+        self.mean = patches.mean(0)
+        covariance = ((patches - self.mean).T @ (patches - self.mean)).double() / len(patches)
+        covariance.diagonal().add_(0.01 * covariance.trace() / len(covariance) + 1e-12)
+        self.whitening = torch.linalg.cholesky(covariance).inverse().T.float().contiguous()
+
+    def forward(self, maps: Tensor) -> Tensor:
+        patches = maps.flatten(2).mT
+        distances = ((patches - self.mean) @ self.whitening).square().sum(2).float()
+        # Weights fade towards the next patch in rank, so that rounding cannot swap a whole patch.
+        top = distances.topk(min(2 * _N_ODD, patches.shape[1]))
+        weights = F.normalize(top.values - top.values[:, -1:] + 1e-6, p=1, dim=1)
+        odd = patches.gather(1, top.indices[..., None].expand(-1, -1, patches.shape[2]))
+        return (odd * weights[..., None]).sum(1)
+
+
+class Pooling(nn.Module):
+    """Blocks of standardised features, each of the same mean square.
+
+    They are the network's own summary and the mean patch; and with ``details``, the odd patches of
+    each map and a coarse grid of the last but one.
+    """
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, widths: list[int], n_summary: int, details: bool) -> None:
+        super().__init__()
+        self.odd = nn.ModuleList(OddPatches(width) for width in widths if details)
+        self.blocks = [n_summary, widths[-1]]
+        self.blocks += [*widths, widths[-2:][0] * _GRID**2] if details else []
+        self.register_buffer("mean", torch.zeros(sum(self.blocks)))
+        self.register_buffer("spread", torch.ones(sum(self.blocks)))
+
+    def fit(self, summary: Tensor, maps: list[Tensor]) -> None:
+        """Learn from a sample of images."""
+        for odd, own in zip(self.odd, maps, strict=False):
+            odd.fit(own)  # type: ignore[operator]
+        features = self._pool(summary, maps)
+        self.mean, parts = features.mean(0), features.var(0, correction=0).split(self.blocks)
+        self.spread = torch.cat([0.8 * part + 0.2 * part.mean() + 1e-12 for part in parts]).sqrt()
+
+    def _pool(self, summary: Tensor, maps: list[Tensor]) -> Tensor:
+        parts = [summary, maps[-1].float().mean((2, 3))]
+        if self.odd:
+            parts += [odd(own) for odd, own in zip(self.odd, maps, strict=True)]
+            parts.append(grid_means(maps[-2:][0].float(), _GRID).flatten(1))
+        return torch.cat([part.float() for part in parts], dim=1)
+
+    def forward(self, summary: Tensor, maps: list[Tensor]) -> Tensor:
+        blocks = ((self._pool(summary, maps) - self.mean) / self.spread).split(self.blocks, dim=1)
+        return torch.cat(
+            [F.normalize(block, eps=1e-6) * block.shape[1] ** 0.5 for block in blocks], dim=1
+        )
+
+
+def grid_means(maps: Tensor, grid: int) -> Tensor:
+    """Return adaptive average pooling, as products, which ONNX has for any size."""
+    rows, columns = (F.adaptive_avg_pool1d(torch.eye(n).to(maps), grid) for n in maps.shape[2:])
+    return rows.T @ maps @ columns

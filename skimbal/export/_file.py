@@ -1,0 +1,137 @@
+"""The graph: inputs, Torch's trace of the inference modules, and labels."""
+
+import copy
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+from skimbal._base._estimator import Estimator
+from skimbal._blend import Forest
+from skimbal._files import replacing
+from skimbal._inputs import ImageReader, Reader, TableReader
+
+_OPSET = 18
+
+
+def export_onnx(model: BaseEstimator, path: str | os.PathLike) -> None:
+    """Write a fitted model, with its preprocessing and decision, as one ONNX file.
+
+    An array's model has the input "X", of doubles. A frame's has an input of shape (n, 1) for each
+    column, under its name: strings for categories, with "" for a gap; and otherwise doubles, with
+    NaN for a gap and times in seconds since 1970. An image model's "X" takes 8-bit pixels of shape
+    (n, height, width, channels). The outputs are "label" and "probabilities". An SVM without
+    calibration has "scores" in place of those, and a transformer has only "features".
+
+    Parameters
+    ----------
+    model : estimator or Pipeline
+        A pipeline may hold skimbal's estimators, ``StandardScaler`` and samplers.
+    path : path
+        The file to write.
+    """
+    try:
+        import onnx
+        import onnxscript  # noqa: F401
+    except ImportError as error:
+        raise ImportError('Export needs onnx and onnxscript: install the extra "onnx".') from error
+    from skimbal.export._graph import Graph
+
+    check_is_fitted(model)
+    steps = copy.deepcopy(_steps(getattr(model, "best_estimator_", model)))  # on the CPU
+    reader, last = _reader(steps[0]), steps[-1]
+    graph = Graph()
+    example = graph.add_inputs(steps[0], reader)
+    chain = _Chain(steps).eval()
+    with torch.no_grad(), _quietly():
+        rows = torch.export.Dim("n")
+        program = torch.onnx.export(
+            chain,
+            (example,),
+            input_names=["raw"],
+            dynamic_shapes=({0: rows},),
+            opset_version=_OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    traced = program.model_proto
+    forests = [part for part in chain.modules() if isinstance(part, Forest)]
+    graph.add_trace(traced, forests)
+    graph.add_outputs(last, [output.name for output in traced.graph.output], chain(example))
+    result = graph.to_model(traced)
+    onnx.checker.check_model(result)
+    with replacing(path) as partial:
+        partial.write_bytes(result.SerializeToString())
+
+
+def _steps(model: Any) -> list[Any]:
+    if isinstance(model, Pipeline):
+        parts = (part for _, part in model.steps if part not in (None, "passthrough"))
+        return [
+            s for part in parts if not hasattr(part, "sampling_strategy_") for s in _steps(part)
+        ]
+    if not isinstance(model, (Estimator, StandardScaler)):
+        raise ValueError(f"export_onnx cannot export a {type(model).__name__}.")
+    return [model]
+
+
+def _reader(step: Any) -> Reader | None:
+    return step._input_reader() if isinstance(step, Estimator) else None
+
+
+class _Chain(nn.Module):
+    """The steps' inference modules, one after another."""
+
+    def __init__(self, steps: list[Any]) -> None:
+        super().__init__()
+        for step in steps[:-1]:
+            if hasattr(step, "predict"):
+                raise ValueError(f"A {type(step).__name__} is exported only as the last step.")
+        for step in steps[1:]:
+            reader = _reader(step)
+            if isinstance(reader, ImageReader) or (
+                isinstance(reader, TableReader) and reader.rules
+            ):
+                raise ValueError(
+                    f"A {type(step).__name__} that reads images or a frame must be the first step."
+                )
+        self.steps = steps
+        self.parts = nn.ModuleList(
+            nn.Identity() if isinstance(step, StandardScaler) else step._exported()
+            for step in steps
+        )
+
+    def forward(self, raw: Tensor) -> tuple[Tensor, ...]:
+        x = raw.permute(0, 3, 1, 2) if raw.ndim == 4 else raw
+        for step, part in zip(self.steps, self.parts, strict=True):
+            if isinstance(step, StandardScaler):
+                mean, scale = (
+                    step.mean_ if step.with_mean else 0.0,
+                    step.scale_ if step.with_std else 1.0,
+                )
+                x = (x - torch.tensor(np.asarray(mean))) / torch.tensor(np.asarray(scale))
+            x = part(x if x.ndim == 4 else x.double())
+        return self.steps[-1]._decide_in_torch(x) if hasattr(self.steps[-1], "predict") else (x,)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Hide what the exporter says about its own insides."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

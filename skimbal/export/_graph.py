@@ -1,0 +1,185 @@
+"""The nodes that Torch cannot trace: strings, trees and labels."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor
+
+from skimbal._blend import Forest
+from skimbal._inputs import Category, ImageReader, Reader, TableReader, Time
+
+_ML = "ai.onnx.ml"
+# Users' columns may have any name, so ours start with one that they will not have.
+_OWN = "skimbal::"
+
+
+class Graph:
+    """A graph under construction."""
+
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.inputs: list[onnx.ValueInfoProto] = []
+        self.outputs: list[onnx.ValueInfoProto] = []
+        self.constants: list[TensorProto] = []
+
+    def add(
+        self, operator: str, *inputs: str | NDArray, output: str = "", **attributes: Any
+    ) -> str:
+        """Add a node, whose inputs are names or constants, and return its output's name."""
+        names = []
+        for value in inputs:
+            if not isinstance(value, str):
+                value = value.astype(object) if value.dtype.kind in "UT" else value
+                self.constants.append(
+                    numpy_helper.from_array(value, f"{_OWN}c{len(self.constants)}")
+                )
+            names.append(value if isinstance(value, str) else self.constants[-1].name)
+        output = output or f"{_OWN}n{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
+        return output
+
+    def _input(self, name: str, kind: int, *shape: int) -> str:
+        self.inputs.append(helper.make_tensor_value_info(name, kind, ["n", *shape]))
+        return name
+
+    def add_inputs(self, step: Any, reader: Reader | None) -> Tensor:
+        """Add the way from the inputs to raw rows, and return two blank rows like those."""
+        if isinstance(reader, ImageReader):
+            if reader.standardised or reader.black or reader.white > 255:
+                raise ValueError(
+                    "An exported model takes 8-bit pixels, and this one was fitted on others."
+                )
+            shape = (*reader.shape[1:], reader.shape[0])
+            self.add("Identity", self._input("X", TensorProto.UINT8, *shape), output=f"{_OWN}raw")
+            return torch.zeros(2, *shape, dtype=torch.uint8)
+        rules, width = getattr(reader, "rules", {}), step.n_features_in_
+        if isinstance(reader, TableReader) and reader.folded is not None:
+            raise ValueError(f"A model of a sparse matrix with {width} columns cannot be exported.")
+        names = list(getattr(step, "feature_names_in_", map(str, range(width)) if rules else ()))
+        own, derived = [] if names else [self._input("X", TensorProto.DOUBLE, width)], []
+        for j, name in enumerate(names):
+            value, *more = self._column(name, rules.get(j))
+            own.append(value)
+            derived += more
+        self.add("Concat", *own, *derived, axis=1, output=f"{_OWN}raw")
+        return torch.zeros(
+            2, width + sum(rule.width for rule in rules.values()), dtype=torch.float64
+        )
+
+    def _column(self, name: str, rule: Any) -> list[str]:
+        """Return a column's own number, and what its rule derives from that."""
+        if name in ("label", "probabilities", "scores", "features"):
+            raise ValueError(f"Column {name!r} has the name of an output. Rename it and refit.")
+        if rule is not None and rule.kind == "text":
+            raise ValueError(f"Column {name!r} is free text, which cannot be exported.")
+        if isinstance(rule, Category) or (rule and rule.kind == "ignored" and not rule.numeric):
+            spellings = rule.spellings() if isinstance(rule, Category) else {}
+            table = {
+                "keys_strings": [*spellings] or [""],
+                "values_int64s": [*spellings.values()] or [-1],
+            }
+            text = self._input(name, TensorProto.STRING, 1)
+            codes = self.add("LabelEncoder", text, domain=_ML, default_int64=-1, **table)
+            parts = [self.add("Cast", codes, to=TensorProto.DOUBLE)]
+            return parts + [
+                self.add("Flatten", self.add("Gather", rule.effects, codes))
+                for _ in range(rule.width > 0)
+            ]
+        value = self._input(name, TensorProto.DOUBLE, 1)
+        if not isinstance(rule, Time) or not rule.periods:
+            return [value]
+        periods = np.array(rule.periods, dtype=float)
+        cycles = self.add("Floor", self.add("Div", value, periods))
+        return [value, self.add("Sub", value, self.add("Mul", cycles, periods))]
+
+    def add_trace(self, traced: onnx.ModelProto, forests: list[Forest]) -> None:
+        """Add what Torch traced, with ONNX's own trees where it left a place for a forest."""
+        own = onnx.compose.add_prefix_graph(traced.graph, _OWN)
+        self.constants += own.initializer
+        n_met: Counter[int] = Counter()
+        for node in own.node:
+            del node.metadata_props[:]  # which name this machine's source files
+            if node.op_type != "Forest":
+                self.nodes.append(node)
+                continue
+            attribute = node.attribute[0].i
+            forest = [f for f in forests if len(f.roots) > attribute][n_met[attribute]]
+            n_met[attribute] += 1
+            trees = _tree_attributes(forest, attribute)
+            self.add(
+                "TreeEnsembleRegressor", node.input[0], output=node.output[0], domain=_ML, **trees
+            )
+
+    def add_outputs(self, step: Any, names: list[str], examples: tuple[Tensor, ...]) -> None:
+        """Name the traced outputs, and turn class numbers into labels."""
+        names = [f"{_OWN}{name}" for name in names]
+        if len(names) == 2:
+            classes = [_portable(c) for c in getattr(step, "attribute_classes_", [step.classes_])]
+            if len({own.dtype.kind == "U" for own in classes}) > 1:
+                classes = [own.astype(str) for own in classes]
+            starts = np.cumsum([0, *map(len, classes[:-1])])
+            labels = np.concatenate(classes)
+            self.add("Gather", labels, self.add("Add", names[0], starts), output="label")
+            self._output(
+                "label",
+                labels.astype(object).dtype if labels.dtype.kind == "U" else labels.dtype,
+                examples[0],
+            )
+        name = (
+            "features"
+            if len(names) == 1
+            else "probabilities"
+            if hasattr(step, "predict_proba")
+            else "scores"
+        )
+        self.add("Cast", names[-1], to=TensorProto.FLOAT, output=name)
+        self._output(name, np.dtype(np.float32), examples[-1])
+
+    def _output(self, name: str, dtype: np.dtype, example: Tensor) -> None:
+        kind = helper.np_dtype_to_tensor_dtype(dtype)
+        self.outputs.append(helper.make_tensor_value_info(name, kind, ["n", *example.shape[1:]]))
+
+    def to_model(self, traced: onnx.ModelProto) -> onnx.ModelProto:
+        """Return the finished model."""
+        graph = helper.make_graph(self.nodes, "skimbal", self.inputs, self.outputs, self.constants)
+        sets = [own for own in traced.opset_import if own.domain != "skimbal"] + [
+            helper.make_opsetid(_ML, 3)
+        ]
+        return helper.make_model(
+            graph, opset_imports=sets, ir_version=traced.ir_version, functions=traced.functions
+        )
+
+
+def _portable(classes: NDArray) -> NDArray:
+    return np.array(classes.tolist())
+
+
+def _tree_attributes(forest: Forest, attribute: int) -> dict[str, Any]:
+    ends = np.r_[forest.roots.flatten(), len(forest.nodes)]
+    n_trees, n_classes = forest.roots.shape[1], forest.leaves.shape[1]
+    ends = ends[attribute * n_trees : (attribute + 1) * n_trees + 1]
+    numbers, trees = np.arange(ends[0], ends[-1]), np.repeat(np.arange(n_trees), np.diff(ends))
+    features, targets = forest.nodes.numpy()[numbers].T
+    ids, is_leaf = numbers - ends[trees], features < 0
+    leaves = forest.leaves.numpy()[targets[is_leaf]]
+    leaf, target = np.nonzero(leaves)
+    attributes = {
+        "nodes_treeids": trees,
+        "nodes_nodeids": ids,
+        "nodes_featureids": np.maximum(features, 0),
+        "nodes_modes": np.where(is_leaf, "LEAF", "BRANCH_LEQ"),
+        "nodes_values": forest.thresholds.numpy()[numbers],
+        "nodes_truenodeids": np.where(is_leaf, 0, targets - ends[trees]),
+        "nodes_falsenodeids": np.where(is_leaf, 0, targets - ends[trees] + 1),
+        "target_treeids": trees[is_leaf][leaf],
+        "target_nodeids": ids[is_leaf][leaf],
+        "target_ids": target,
+        "target_weights": leaves[leaf, target],
+    }
+    lists = {name: values.tolist() for name, values in attributes.items()}
+    return {**lists, "n_targets": n_classes, "aggregate_function": "AVERAGE"}

@@ -1,0 +1,150 @@
+"""Pretrained networks, frozen and tuned."""
+
+import numpy as np
+import pytest
+import timm
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.torch import save_file
+from samples import as_files, each_neural, output, pictures, quick
+from sklearn.datasets import load_sample_images
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from torch import nn
+
+import skimbal
+from skimbal import CostSensitiveSVC, DCLClassifier, PretrainedFeatures
+from skimbal._base._images import automatic_image_backbone
+from skimbal._inputs import ImageReader
+from skimbal.backbones import FOUNDATION_MODEL, NamedBackbone
+from skimbal.backbones._pooling import OddPatches, grid_means
+
+X, Y = pictures((30, 10), (36, 48, 3))
+
+
+def test_five_photographs_are_enough():
+    """This downloads the default weights."""
+    rng, photos = np.random.default_rng(0), load_sample_images().images
+
+    def crops(sizes):
+        y = np.repeat([0, 1], sizes)
+        corners = rng.integers([100, 150], [220, 330], (len(y), 2))
+        grey = [
+            photos[c][i : i + 96, j : j + 96].mean(2) for c, (i, j) in zip(y, corners, strict=True)
+        ]
+        return np.array(grey).astype(np.uint8), y
+
+    model = DCLClassifier(random_state=0).fit(*crops((25, 5)))
+    assert model.config_.backbone == FOUNDATION_MODEL and model.score(*crops((10, 10))) >= 0.9
+
+
+@each_neural
+@pytest.mark.parametrize("grey", [False, True])
+def test_the_default_sees_each_image_once_and_is_saved_whole(
+    cls, grey, small_vit, monkeypatch, tmp_path
+):
+    images, seen, maps = X[..., 0] if grey else X, [], NamedBackbone.maps
+    monkeypatch.setattr(NamedBackbone, "maps", lambda self, x: seen.append(len(x)) or maps(self, x))
+    model = cls(random_state=0).fit(images, Y)
+    assert sum(seen) == 3 + 2 * len(Y)  # blank rows find the widths, and a sample fits the pooling
+    assert not hasattr(model, "predict") or model.score(images, Y) > 0.9
+    skimbal.save(model, tmp_path / "model")
+    assert_array_equal(output(skimbal.load(tmp_path / "model"), images), output(model, images))
+    assert small_vit == [True, False]
+
+
+@pytest.mark.parametrize(
+    "shape, n_rows, alignment, expected",
+    [
+        ((1, 28, 28), 100, 0.0, "cnn"),
+        ((7, 64, 64), 100, 0.0, "cnn"),
+        ((1, 32, 32), 100, 0.5, FOUNDATION_MODEL),
+        ((3, 64, 64), 10_000, 0.05, FOUNDATION_MODEL),
+        ((3, 64, 64), 10_000, 0.5, "resnet18.a1_in1k"),
+    ],
+)
+def test_the_choice_of_network_follows_the_data(shape, n_rows, alignment, expected):
+    reader = ImageReader.for_data(np.zeros((1, *shape), np.uint8), None, shrink=True)
+    reader.alignment = alignment
+    assert automatic_image_backbone("auto", "auto", reader, n_rows)[0].part == expected
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(
+    "name, options",
+    [
+        ("timm/test_vit", {}),
+        ("hf-hub:timm/vit_small_patch14_dinov2.lvd142m", {"frozen_levels": 2}),
+        ("swin_tiny_patch4_window7_224", {"embed_dim": 12, "depths": (1, 1, 1, 1)}),
+        ("swin_tiny_patch4_window7_224", {"embed_dim": 12, "depths": (1, 1, 1, 1), "n_levels": 2}),
+        ("test_convnext", {"n_levels": 3, "frozen_levels": 1}),
+        ("test_efficientnet", {}),
+    ],
+)
+def test_each_family_learns_at_the_size_asked(name, options, frozen, small_vit):
+    options = {f"backbone__{key}": value for key, value in {"size": 64, **options}.items()}
+    model = quick(backbone=name, max_epochs=8, batch_size=8, freeze_epochs=8 * frozen, **options)
+    assert model.fit(X, Y).score(*pictures((20, 20), (36, 48, 3), seed=1)) > 0.85
+    height, width = model.net_.module_.backbone[0].size
+    assert 56 <= height <= 70 < width <= 96
+    assert frozen or model.config_.head_lr >= 1e-3
+
+
+def test_features_are_channels_and_no_classifier_stays():
+    swin = NamedBackbone("swin_tiny_patch4_window7_224", (3, 64, 64), False, 64, 2, embed_dim=6)
+    assert swin(torch.rand(2, 3, 64, 64)).shape == (2, 12, 1, 1)
+    assert NamedBackbone("squeezenet1_1", (3, 64, 64), False)(torch.rand(2, 3, 64, 64)).shape == (
+        2,
+        512,
+    )
+
+
+def test_a_local_file_serves_a_transformer_at_another_size(small_vit, tmp_path):
+    weights = timm.create_model(FOUNDATION_MODEL).state_dict()
+    save_file(weights, tmp_path / "w.safetensors")
+    model = quick(pretrained=tmp_path / "w.safetensors").fit(X, Y)
+    assert torch.equal(model.net_.module_.backbone[0].network.cls_token, weights["cls_token"])
+    assert not any(small_vit)
+
+
+def test_shrinking_photographs_fourfold_is_a_warning(small_vit):
+    with pytest.warns(UserWarning, match="1200 x 1600 pixels are shrunk"):
+        quick().fit(*pictures((2, 2), (1200, 1600)))
+
+
+def test_a_search_computes_pretrained_features_once_for_each_fold(small_vit, tmp_path):
+    pipeline = make_pipeline(
+        PretrainedFeatures(), CostSensitiveSVC(), memory=str(tmp_path / "cache")
+    )
+    search = GridSearchCV(pipeline, {"costsensitivesvc__C": [1, 3, 10]}, cv=2).fit(
+        as_files(X, tmp_path), Y
+    )
+    assert search.best_score_ > 0.9 and sum(small_vit) == 3
+    features = search.best_estimator_[0].transform(X)
+    assert_allclose(np.linalg.norm(features, axis=1), 1, atol=1e-5)
+    assert len(search.best_estimator_[0].get_feature_names_out()) == features.shape[1]
+    skimbal.save(search.best_estimator_, tmp_path / "model")
+    assert_array_equal(skimbal.load(tmp_path / "model")[0].transform(X), features)
+    with pytest.raises(ValueError, match="X is a table"):
+        PretrainedFeatures().fit(np.eye(5))
+
+
+def test_one_odd_patch_decides_the_pooled_features():
+    maps, odd = (
+        torch.randn(50, 6, 8, 8) * torch.tensor([0.2, 3, 3, 3, 3, 3]).view(6, 1, 1),
+        OddPatches(6),
+    )
+    odd.fit(maps)
+    maps[:, 0, 3, 5] = 3  # small beside the other channels, and far from its own
+    assert odd(maps)[:, 0].mean() > 2.4 > 0.1 > maps[:, 0].mean()
+
+
+@pytest.mark.parametrize("mode, as_built", [("bicubic", False), ("bilinear", True)])
+def test_products_resize_and_pool_as_torch_does(mode, as_built):
+    x = torch.rand(2, 3, 20, 30)
+    backbone = NamedBackbone(
+        "test_resnet", (3, 20, 30), False, 46, normalise=False, as_built=as_built
+    )
+    slow = nn.functional.interpolate(x, (46, 69), mode=mode, antialias=True)
+    torch.testing.assert_close(backbone._prepare(x), slow)
+    torch.testing.assert_close(grid_means(x, 7), nn.functional.adaptive_avg_pool2d(x, 7))

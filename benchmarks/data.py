@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import StratifiedKFold
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
@@ -18,6 +19,7 @@ def arguments(description, parts):
     parser.add_argument("data", type=Path, help="the folder described in docs/benchmarks.md")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--validation", action="store_true", help="score on validation rows")
+    parser.add_argument("--seeds", type=int, default=1, help="how many seeds to average over")
     args = parser.parse_args()
     args.parts = [parts[name] for name in args.parts or parts]
     return args
@@ -84,6 +86,22 @@ def fashion_lt(validation):
     train = np.concatenate([rows[: int(3000 * 0.01 ** (c / 9))] for c, rows in enumerate(members)])
     spare = np.concatenate([rows[-600:] for rows in members])
     return X[train], y[train], *((X[spare], y[spare]) if validation else fashion("t10k"))
+
+
+def frame(data, name, label):
+    """Return a CSV file as pandas reads it, and its label column."""
+    X = pd.read_csv(data / f"{name}.csv.gz")
+    return X, X.pop(label).to_numpy()
+
+
+def with_categories(X):
+    """Return a frame as LightGBM needs it."""
+    return X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
+
+
+def best(function, *args, repeats=1):
+    """Return the seconds of the fastest of some calls."""
+    return min(timed(function, *args)[1] for _ in range(repeats))
 
 
 def celeba_folder(data, scratch):

@@ -1,92 +1,130 @@
-"""Default estimators on images, beside hand-written Torch recipes."""
+"""Default estimators on images, beside a probe of the same frozen network."""
+
+import tempfile
+import zipfile
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import timm
 import torch
 import torch.nn.functional as F
 from data import celeba, fashion_lt, header, row, run, timed
-from sklearn.metrics import average_precision_score
+from PIL import Image
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedGroupKFold
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
-from torch import nn
+from sklearn.preprocessing import Normalizer, StandardScaler
 
-from skimbal import CostSensitiveSVC, DCLClassifier, TripletFeatureExtractor
-from skimbal.backbones import SmallCNN
+from skimbal import CostSensitiveSVC, DCLClassifier, TripletFeatureExtractor, presets
+from skimbal._device import CPU, has_fast_bfloat16
+from skimbal.backbones import FOUNDATION_MODEL
 from skimbal.metrics import mean_balanced_accuracy
 
+OURS = {
+    "DCLClassifier": lambda: DCLClassifier(random_state=0),
+    "Triplet + CostSensitiveSVC": lambda: make_pipeline(
+        TripletFeatureExtractor(random_state=0), CostSensitiveSVC()
+    ),
+}
 
-def plain_torch(network, X, y, X_test, loss, n_epochs, lr, shares=None):
-    """Train with AdamW, one cycle, flips and shifts, and return the test logits."""
-    X, X_test = (torch.tensor(x).reshape(*x.shape[:3], -1).permute(0, 3, 1, 2) for x in (X, X_test))
-    network.to(memory_format=torch.channels_last)
-    optimizer = torch.optim.AdamW(network.parameters(), lr, weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, lr, total_steps=n_epochs * -(-len(X) // 64)
+
+class Probe:
+    """Frozen DINOv2 into logistic regression at the prior, with bicubic resizing and bfloat16."""
+
+    def __init__(self, size, maximum=False):
+        self.size, self.maximum = size, maximum
+
+    @torch.inference_mode()
+    def features(self, X):
+        config, parts = self.network.pretrained_cfg, []
+        mean, std = (torch.tensor(config[key]).view(3, 1, 1) for key in ("mean", "std"))
+        for top in range(0, len(X), 32):
+            images = X[top : top + 32]
+            images = [[np.array(Image.open(path))] for path in images] if X.ndim == 1 else [images]
+            batches = (torch.tensor(np.array(own)) / 255 for own in images)
+            batches = (x[:, None] if x.ndim == 3 else x.permute(0, 3, 1, 2) for x in batches)
+            x = torch.cat(
+                [
+                    F.interpolate(x, (self.size,) * 2, mode="bicubic", antialias=True)
+                    for x in batches
+                ]
+            )
+            with torch.autocast("cpu", enabled=has_fast_bfloat16(CPU)):
+                tokens = self.network.forward_features((x - mean) / std).float()
+            pooled = [tokens[:, 0], tokens[:, 1:].mean(1), tokens[:, 1:].amax(1)]
+            parts.append(torch.cat(pooled[: 2 + self.maximum], dim=1))
+        return torch.cat(parts).numpy()
+
+    def fit(self, X, y):
+        self.network = timm.create_model(
+            FOUNDATION_MODEL, pretrained=True, img_size=self.size
+        ).eval()
+        head = LogisticRegression(C=10, max_iter=300)
+        head = head if y.ndim == 1 else MultiOutputClassifier(head)
+        self.head = make_pipeline(StandardScaler(), Normalizer(), head).fit(self.features(X), y)
+        self.prior = np.unique(y, return_counts=True)[1] if y.ndim == 1 else y.mean(axis=0)
+        return self
+
+    def predict(self, X):
+        proba = self.head.predict_proba(self.features(X))
+        if isinstance(proba, list):
+            return (self.prior < np.array(proba)[..., 1].T) * 1
+        return self.head.classes_[(proba / self.prior).argmax(axis=1)]
+
+
+def compare(models, *splits):
+    header("model", "balanced accuracy", "fit (s)")
+    for name, make in models.items():
+        results = []
+        for X, y, X_test, y_test in splits:
+            model, seconds = timed(make().fit, X, y)
+            results.append((100 * mean_balanced_accuracy(y_test, model.predict(X_test)), seconds))
+        row(name, f"{np.mean(results, axis=0)[0]:.2f}", np.mean(results, axis=0)[1])
+
+
+def cifar(args):
+    data = np.load(args.data / "photos/cifar100_lt.npz")
+    X, y, test = data["X"], data["y"], data["is_test"]
+    if args.validation:
+        X, y = X[~test], y[~test]
+        test = pd.Series(y).groupby(y).cumcount().to_numpy() % 5 == 2
+    compare(OURS | {"probe, 112 px": lambda: Probe(112)}, (X[~test], y[~test], X[test], y[test]))
+
+
+def tiles(args):
+    """Only the outer folds know which photographs show one tile."""
+    table, folds = (
+        pd.read_csv(args.data / "photos/tiles.csv"),
+        StratifiedGroupKFold(3, shuffle=True, random_state=0),
     )
-    for _ in range(n_epochs):
-        order = (
-            torch.randperm(len(X)) if shares is None else torch.multinomial(shares, len(X), True)
+    if args.validation:
+        table = table.iloc[next(folds.split(table, table.label, table.tile))[0]]
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        zipfile.ZipFile(args.data / "photos/tiles.zip") as archive,
+    ):
+        archive.extractall(scratch)
+        X, y = (
+            np.array([str(Path(scratch, file)) for file in table.file]),
+            table.label.to_numpy(str),
         )
-        for rows in order.split(64):
-            x = X[rows] / 64 - 1.8
-            x = torch.where(torch.rand(len(x), 1, 1, 1) < 0.5, x.flip(3), x)
-            x = x.roll(torch.randint(-2, 3, (2,)).tolist(), (2, 3))
-            optimizer.zero_grad()
-            loss(network(x.contiguous(memory_format=torch.channels_last)), y[rows]).backward()
-            optimizer.step()
-            schedule.step()
-    with torch.no_grad():
-        return torch.cat([network.eval()(x / 64 - 1.8) for x in X_test.split(64)]).numpy()
-
-
-def faces(args):
-    X, Y, X_test, Y_test, _ = celeba(args.data, args.validation)
-
-    def report(name, odds, seconds):
-        scores = (
-            mean_balanced_accuracy(Y_test, (odds > 0).astype(int)),
-            average_precision_score(Y_test, odds),
-        )
-        row(name, *(f"{100 * score:.2f}" for score in scores), seconds)
-
-    header("model", "mean balanced accuracy", "average precision", "fit (s)")
-    model, seconds = timed(DCLClassifier(random_state=0).fit, X, Y)
-    report("DCLClassifier", model.decision_function(X_test), seconds)
-    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=Y.shape[1])
-    loss, share = F.binary_cross_entropy_with_logits, Y.mean(axis=0)
-    odds, seconds = timed(plain_torch, network, X, torch.tensor(Y).float(), X_test, loss, 5, 3e-3)
-    report("pretrained ResNet-18, 5 epochs", odds, seconds)
-    report("the same, threshold at the prior", odds - np.log(share / (1 - share)), seconds)
+        splits = [(X[a], y[a], X[b], y[b]) for a, b in folds.split(X, y, table.tile)]
+        compare(OURS | {"probe, 224 px": lambda: Probe(224, maximum=True)}, *splits)
 
 
 def clothes(args):
-    X, y, X_test, y_test = fashion_lt(args.validation)
+    plain = {"prior": "balanced", "augment": "auto", "random_state": 0}
+    peers = {"one such CNN, plain training, at the prior": lambda: presets.cross_entropy(**plain)}
+    compare(OURS | peers | {"probe, 112 px": lambda: Probe(112)}, fashion_lt(args.validation))
 
-    def report(name, predicted, seconds):
-        row(name, f"{100 * mean_balanced_accuracy(y_test, predicted):.2f}", seconds)
 
-    header("model", "balanced accuracy", "fit (s)")
-    model, seconds = timed(DCLClassifier(random_state=0).fit, X, y)
-    report("DCLClassifier", model.predict(X_test), seconds)
-    pipeline, seconds = timed(
-        make_pipeline(TripletFeatureExtractor(random_state=0), CostSensitiveSVC()).fit, X, y
-    )
-    report("TripletFeatureExtractor + CostSensitiveSVC", pipeline.predict(X_test), seconds)
-    # The same network, length and augmentation, trained by a plain softmax alone.
-    softmax = DCLClassifier(
-        sampling_scheduler=None, loss="cross_entropy", calibration=False, random_state=0
-    )
-    pipeline, seconds = timed(make_pipeline(softmax, CostSensitiveSVC()).fit, X, y)
-    report("softmax features + CostSensitiveSVC", pipeline.predict(X_test), seconds)
-    report("that softmax, threshold at the prior", softmax.predict(X_test), seconds)
-    network = nn.Sequential(SmallCNN((1, 28, 28)), nn.LazyLinear(10))
-    network(torch.zeros(2, 1, 28, 28))
-    shares = torch.tensor(1 / np.bincount(y)[y])
-    logits, seconds = timed(
-        plain_torch, network, X, torch.tensor(y), X_test, F.cross_entropy, 15, 4e-3, shares
-    )
-    report("hand-written oversampling, 15 epochs", logits.argmax(axis=1), seconds)
+def faces(args):
+    models = {"DCLClassifier": OURS["DCLClassifier"], "probe, 112 px": lambda: Probe(112)}
+    compare(models, celeba(args.data, args.validation)[:4])
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
-    run(__doc__, faces, clothes)
+    timm.create_model(FOUNDATION_MODEL, pretrained=True)  # a download is not a fit's time
+    run(__doc__, cifar, tiles, clothes, faces)

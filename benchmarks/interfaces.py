@@ -17,17 +17,21 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import torch
-from data import celeba_folder, header, row, run, timed
+from data import best, celeba_folder, header, row, run, timed
 from engine import cnn, mlp, stock_skorch
 from imblearn.ensemble import BalancedRandomForestClassifier
+from imblearn.over_sampling import SMOTE
+from lightgbm import LGBMClassifier
 from PIL import Image
 from scipy import sparse
 from sklearn.datasets import make_classification
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 from skorch import NeuralNet
+from threadpoolctl import threadpool_limits
 from torch.utils.data import Dataset, Subset, TensorDataset
 from zero_shot import eszsl
 
@@ -36,9 +40,11 @@ from skimbal import (
     ABNZeroShotClassifier,
     CostSensitiveSVC,
     DCLClassifier,
+    PretrainedFeatures,
     TripletFeatureExtractor,
     presets,
 )
+from skimbal._device import thread_limit
 from skimbal.datasets import load_celeba
 from skimbal.metrics import mean_balanced_accuracy
 
@@ -46,10 +52,6 @@ from skimbal.metrics import mean_balanced_accuracy
 def table(n_rows, n_columns=45):
     X, y = make_classification(n_rows, n_columns, n_informative=12, weights=[0.93], random_state=0)
     return X.astype(np.float32), y
-
-
-def best(function, *args, repeats=1):
-    return min(timed(function, *args)[1] for _ in range(repeats))
 
 
 def compare(what, peer, ours, theirs):
@@ -108,7 +110,7 @@ def against(model, peers, X, y):
         theirs = seconds(peer if hasattr(peer, "fit") else peer(model, len(X)))
         ratios = (f"{a / b:.{3 if a > b else 2}g}" for a, b in zip(theirs, ours, strict=True))
         row(
-            type(model).__name__,
+            type(model).__name__ + " (no blend)" * (getattr(model, "blend", "") is None),
             len(X),
             "{:.0f} / {:.1f} / {:.2f}".format(*(1000 * s for s in ours)),
             name,
@@ -140,10 +142,16 @@ def estimators(args):
         X, y = table(n_rows)
         mlp_peer = {"MLPClassifier": MLPClassifier(random_state=0)}
         peers = {
-            "stock skorch, same network": in_stock_skorch,
+            "LightGBM": LGBMClassifier(verbose=-1),
             "BalancedRandomForest": BalancedRandomForestClassifier(random_state=0),
         }
         against(DCLClassifier(random_state=0), peers | mlp_peer, X, y)
+        against(
+            DCLClassifier(blend=None, random_state=0),
+            {"stock skorch, same network": in_stock_skorch},
+            X,
+            y,
+        )
         against(TripletFeatureExtractor(random_state=0), mlp_peer, X, y)
         against(CostSensitiveSVC(), {"SVC": SVC(class_weight="balanced")}, X, y)
         rng = np.random.default_rng(0)
@@ -289,6 +297,99 @@ def scaling(args):
         row(n_rows, n_rows * 45 * 4 / 2**20, *in_new_process(big_table, n_rows))
 
 
+def many_classes(n_classes, n_rows, width=64):
+    rng, y = np.random.default_rng(0), np.arange(n_rows) % n_classes
+    return 0.6 * rng.normal(size=(n_classes, width))[y] + rng.normal(size=(n_rows, width)), y
+
+
+def peak_of_predicting(path):
+    model = pickle.loads(Path(path).read_bytes())
+    seconds = timed(model.predict, many_classes(1000, 500)[0])[1]
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, seconds
+
+
+def large(args):
+    header("work", "ours", "peer", "the peer's")
+    X, y = table(100_000)
+    ours, peer = (
+        m.fit(X[:20_000], y[:20_000])
+        for m in (DCLClassifier(random_state=0), LGBMClassifier(verbose=-1))
+    )
+    row(
+        "predict 100,000 rows (s)",
+        best(ours.predict, X, repeats=3),
+        "LightGBM",
+        best(peer.predict, X, repeats=3),
+    )
+    X, y = many_classes(500, 15_000)
+    with threadpool_limits(1), thread_limit(1):
+        fits = [
+            timed(m.fit, X[:10_000], y[:10_000])
+            for m in (DCLClassifier(random_state=0), LinearDiscriminantAnalysis())
+        ]
+    ours, peer = (
+        f"{100 * m.score(X[10_000:], y[10_000:]):.1f} in {seconds:.1f} s" for m, seconds in fits
+    )
+    row("accuracy on 500 classes, on one core", ours, "LDA", peer)
+    X, wide = many_classes(2000, 6000)
+    binary = (X[:, :20] > 1) * 1
+    apart = sum(best(DCLClassifier(random_state=0).fit, X, own) for own in (wide, binary))
+    together = best(DCLClassifier(random_state=0).fit, X, np.c_[wide, binary])
+    row("fit 2,000 classes beside 20 binary attributes (s)", together, "fitted apart", apart)
+    peaks = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for model in CostSensitiveSVC(), SVC():
+            Path(scratch, "model").write_bytes(pickle.dumps(model.fit(*many_classes(1000, 3000))))
+            with multiprocessing.get_context("forkserver").Pool(1) as pool:
+                peaks.append(
+                    "{:.0f} MB in {:.1f} s".format(
+                        *pool.apply(peak_of_predicting, (f"{scratch}/model",))
+                    )
+                )
+    row("SVM of 1,000 classes: predict 500 rows", peaks[0], "SVC", peaks[1])
+
+
+def growth(args):
+    """Seconds at some size and at ten times it."""
+    rng, words = (
+        np.random.default_rng(0),
+        [f"w{a}{b}" for a in "abcdefghijklmnop" for b in "qrstuvwxyz"],
+    )
+    model, explained = (
+        DCLClassifier(random_state=0),
+        DCLClassifier(random_state=0).fit(*table(2000, 14)),
+    )
+    pretrained = PretrainedFeatures().fit(np.zeros((2, 64, 64, 3), np.uint8))
+
+    def near_copies(n):
+        X, y = table(n // 10)
+        return X.repeat(10, 0) + rng.normal(0, 0.01, (n, 45)), y.repeat(10)
+
+    def texts(n):
+        return [" ".join(own) for own in rng.choice(words, (n, 15))], table(n)[1]
+
+    jobs = {
+        "groups": (
+            10_000,
+            lambda n: (*table(n), np.arange(n) // 7),
+            lambda X, y, g: model.fit(X, y, groups=g),
+        ),
+        "near-copies": (10_000, near_copies, model.fit),
+        "after SMOTE": (5000, lambda n: SMOTE(random_state=0).fit_resample(*table(n)), model.fit),
+        "text": (5000, texts, model.fit),
+        "explain": (200, lambda n: table(n, 14)[:1], explained.explain),
+        "pretrained features": (
+            64,
+            lambda n: [rng.integers(0, 256, (n, 64, 64, 3), np.uint8)],
+            pretrained.transform,
+        ),
+    }
+    header("feature", "rows", "seconds", "at ten times the rows", "ratio")
+    for name, (n, make, work) in jobs.items():
+        few, many = (best(work, *make(size)) for size in (n, 10 * n))
+        row(name, n, few, many, many / few)
+
+
 def some_faces(argument):
     folder, n_files = argument
     faces = load_celeba(folder)
@@ -316,4 +417,4 @@ def files(args):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # MLPClassifier's about convergence
-    run(__doc__, estimators, inputs, chores, scaling, files)
+    run(__doc__, estimators, inputs, chores, large, growth, scaling, files)

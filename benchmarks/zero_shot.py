@@ -3,6 +3,9 @@
 import numpy as np
 import pandas as pd
 from data import header, row, run, timed
+from sklearn.base import clone
+from sklearn.naive_bayes import GaussianNB
+from sklearn.preprocessing import normalize
 
 from skimbal import ABNZeroShotClassifier, metrics, presets
 
@@ -113,17 +116,100 @@ def cifar(args):
     X, y, table = data["X"], data["y"], animals(args).loc[np.unique(data["y"])]
     unseen = np.sort(np.random.default_rng(0).permutation(table.index)[:5])
     print("Unseen:", ", ".join(unseen), "\n")
-    header("backbone", "unseen", "H", "H, best gamma", "area", "seconds")
-    small = {"backbone__size": 64}
-    tuned = {**small, "freeze_epochs": 1, "max_epochs": 3}
-    for name, settings in {
-        "frozen (default)": {},
-        "frozen, 64 px": small,
-        "fine-tuned, 64 px": tuned,
-    }.items():
-        model = ABNZeroShotClassifier(class_attributes=table, random_state=0).set_params(**settings)
-        row(name, *fit_and_judge(model, X, y, unseen, data["is_test"]))
+    header("unseen", "H", "H, best gamma", "area", "seconds")
+    model = ABNZeroShotClassifier(class_attributes=table, random_state=0)
+    row(*fit_and_judge(model, X, y, unseen, data["is_test"]))
+
+
+def eastman_random(args):
+    data = np.load(args.data / "zero_shot/tennessee_eastman.npz")
+    X, y, table = data["X"], data["y"], pd.DataFrame(data["attributes"], index=range(1, 16))
+    rng, results = np.random.default_rng(77 if args.validation else 0), []
+    for unseen in (rng.choice(table.index, 3, replace=False) for _ in range(40)):
+        test = np.isin(y, unseen)
+        model = ABNZeroShotClassifier(class_attributes=table, candidates="unseen", random_state=0)
+        attributes = table.loc[y[~test]].to_numpy()
+        guesses = np.transpose(
+            [GaussianNB().fit(X[~test], own).predict(X[test]) for own in attributes.T]
+        )
+        nearest = unseen[np.abs(guesses[:, None] - table.loc[unseen].to_numpy()).sum(2).argmin(1)]
+        results.append(
+            [model.fit(X[~test], y[~test]).score(X[test], y[test]), np.mean(nearest == y[test])]
+        )
+    header("default", "GaussianNB for each attribute", "standard error")
+    row(*100 * np.mean(results, axis=0), 100 * np.std(results, axis=0)[0] / 40**0.5)
+
+
+SHOTS = (0, 1, 2, 5)
+
+
+def with_examples(table, X, y, X_test, y_test, new, n_seen, seed):
+    """Yield for each number of examples H after a fit and after ``with_classes``, and the rows."""
+    order = np.random.default_rng(seed).permutation(len(y))
+    X, y = X[order], y[order]
+    place, is_new = pd.Series(y).groupby(y).cumcount().to_numpy(), np.isin(y, new)
+    model, old = (
+        ABNZeroShotClassifier(class_attributes=table, random_state=seed),
+        ~is_new & (place < n_seen),
+    )
+    base = clone(model).fit(X[old], y[old])
+    for shots in SHOTS:
+        few = is_new & (place < shots)
+        models = (
+            model.fit(X[old | few], y[old | few]) if shots else base,
+            base.with_classes(None, X[few], y[few]),
+        )
+        scores = [
+            metrics.generalized_accuracy(y_test, m.predict(X_test), unseen_classes=new)
+            for m in models
+        ]
+        yield [100 * score.harmonic_mean for score in scores], X[old | few], y[old | few]
+
+
+def few_animals(args):
+    *_, (_, X, y, table, new, spared) = awa_splits(args)
+    header("H with examples", *SHOTS)
+    test = np.where(np.isin(y, new), np.arange(len(y)) % 2 == 0, spared)
+    data = table, X[~test], y[~test], X[test], y[test], new, 200
+    means = np.mean(
+        [[h for h, *_ in with_examples(*data, seed)] for seed in range(args.seeds)], axis=0
+    )
+    row("in the fit", *means[:, 0])
+    row("through with_classes", *means[:, 1])
+
+
+def few_questions(args):
+    from sentence_transformers import SentenceTransformer
+
+    data, encoder = (
+        pd.read_csv(args.data / "text/banking77.csv.gz"),
+        SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2"),
+    )
+    y, test = data.category.to_numpy(str), data.is_test.to_numpy()
+    if args.validation:
+        data, y, test = data[~test], y[~test], np.arange((~test).sum()) % 4 == 0
+    X, names, results = encoder.encode(list(data.text), batch_size=128), np.unique(y), []
+    table = pd.DataFrame(encoder.encode([name.replace("_", " ") for name in names]), index=names)
+    for seed in range(args.seeds):
+        new = np.random.default_rng(seed + 100 * args.validation).choice(names, 15, replace=False)
+        for ours, rows, labels in with_examples(
+            table, X[~test], y[~test], X[test], y[test], new, 30, seed
+        ):
+            sums = table + pd.DataFrame(rows).groupby(labels).sum().reindex(names, fill_value=0)
+            scores = X[test] @ normalize(sums).T
+            results.append([*ours, *judge(y[test], scores, names, new)[1:3]])
+    header("H with examples", *SHOTS)
+    labels = (
+        "in the fit",
+        "through with_classes",
+        "prototype of name and examples",
+        "the same, with the best lift on the test rows",
+    )
+    for label, values in zip(
+        labels, np.reshape(results, (-1, len(SHOTS), 4)).mean(axis=0).T, strict=True
+    ):
+        row(label, *values)
 
 
 if __name__ == "__main__":
-    run(__doc__, awa, penalty, eastman, cifar)
+    run(__doc__, awa, penalty, eastman, eastman_random, cifar, few_animals, few_questions)

@@ -11,15 +11,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import each_neural, output, quick
-from scipy import sparse
 from scipy.special import expit, ndtri
+from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.metrics import average_precision_score
 from sklearn.utils.class_weight import compute_sample_weight
 
 import skimbal
 from skimbal import DCLClassifier
 from skimbal._inputs._scaling import TableFeatures
-from skimbal._inputs._text import ridge
+from skimbal._inputs._text import _ngrams
 
 N = 3000
 RNG = np.random.default_rng(0)
@@ -182,11 +182,12 @@ def test_text_gives_a_row_no_sight_of_its_own_label():
     assert risk.std() < 0.08
 
 
-def test_conjugate_gradients_match_the_normal_equations():
-    rng = np.random.default_rng(0)
-    X, Y, w = rng.normal(size=(30, 12)) / 4, rng.normal(size=(30, 3)), rng.uniform(0.5, 2, 30)
-    slow = np.linalg.solve(X.T * w @ X + np.eye(12), X.T * w @ Y)
-    assert_allclose(ridge(sparse.csr_array(X), Y, w), slow, atol=1e-6)
+def test_cutting_each_word_once_gives_the_usual_runs_of_characters():
+    texts = ["the Cat, the hat", "", "né $5"]
+    slow = HashingVectorizer(
+        analyzer="char_wb", ngram_range=(2, 5), alternate_sign=False, norm=None
+    )
+    assert (_ngrams(pd.Series(texts))[:, 2**20 :] != slow.transform(texts)).nnz == 0
 
 
 @given(seed=st.integers(0, 99), decimals=st.integers(0, 3))

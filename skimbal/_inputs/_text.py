@@ -1,4 +1,4 @@
-"""Columns of free text: hashed n-grams, and a linear model from those to the labels."""
+"""Columns of free text: hashed n-grams, and logistic regression from those to the labels."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -12,7 +12,7 @@ from skimbal._inputs._categories import Targets, at_most, spelling
 from skimbal._inputs._numbers import Column, Distinct
 
 _BUCKETS = 2**20
-_RIDGE, _N_STEPS = 1.0, 20
+_C, _MOST_SCORES = 8.0, 96
 # A word; or one character of a script that is written without spaces.
 _UNSPACED = "[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]"
 _WORD = rf"{_UNSPACED}|(?:^|\s)[^\W\d_]+"
@@ -29,6 +29,7 @@ class Text(Column):
     buckets: NDArray = field(default_factory=lambda: np.zeros(0, dtype=np.int32))
     idf: NDArray = field(default_factory=lambda: np.zeros(0, dtype=np.float32))
     coef: NDArray = field(default_factory=lambda: np.zeros((0, 0), dtype=np.float32))
+    intercept: NDArray = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def accept(cls, distinct: Distinct, copies: NDArray) -> Self | None:
@@ -51,7 +52,7 @@ class Text(Column):
         scores = np.zeros((len(column), self.width))
         for top in range(0, len(column) if self.width else 0, 10_000):
             part = slice(top, top + 10_000)
-            scores[part] = self._weigh(_ngrams(column.iloc[part])) @ self.coef
+            scores[part] = self._weigh(_ngrams(column.iloc[part])) @ self.coef + self.intercept
         return scores
 
     def fit(self, column: pd.Series, targets: Targets) -> NDArray:
@@ -59,15 +60,19 @@ class Text(Column):
         n_texts = np.bincount(counts.indices, minlength=2 * _BUCKETS)
         self.buckets = np.flatnonzero(n_texts > 1).astype(np.int32)
         self.idf = (1 + np.log((len(column) + 1) / (n_texts[self.buckets] + 1))).astype(np.float32)
-        X, values = self._weigh(counts), at_most(targets.values, 128).astype(np.float32)
+        X, values = self._weigh(counts).astype(float), at_most(targets.values, _MOST_SCORES)
+        X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
         held_out, folds = np.zeros(values.shape), np.unique(targets.folds)
         self.coef = np.zeros((X.shape[1], values.shape[1]), dtype=np.float32)
-        weights = (targets.weights / targets.weights.mean()).astype(np.float32)
+        self.intercept = np.zeros(values.shape[1])
+        weights = targets.weights / targets.weights.mean()
         for fold in folds:  # the mean of the folds' models scores new rows as each did its own
             held = targets.folds == fold
-            coef = ridge(X[~held], values[~held], weights[~held])
-            held_out[held] = X[held] @ coef
-            self.coef += coef / len(folds)
+            for j, own in enumerate(values.T):
+                coef, intercept = _logistic(X, own, weights * ~held)
+                held_out[held, j] = X[held] @ coef + intercept
+                self.coef[:, j] += coef / len(folds)
+                self.intercept[j] += intercept / len(folds)
         return held_out
 
     def _weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
@@ -100,16 +105,15 @@ def _ngrams(column: pd.Series) -> sparse.csr_array:
     return sparse.csr_array(sparse.hstack([words, uses @ runs], format="csr"))
 
 
-def ridge(X: sparse.csr_array, Y: NDArray, weights: NDArray) -> NDArray:
-    """Solve weighted ridge regression for all columns of ``Y`` at once, by conjugate gradients."""
-    root = np.sqrt(weights)[:, None]
-    dual, residual = np.zeros_like(Y), Y * root
-    direction, size = residual.copy(), np.square(residual).sum(axis=0)
-    for _ in range(_N_STEPS):
-        image = root * (X @ (X.T @ (root * direction))) + _RIDGE * direction
-        step = size / np.maximum((direction * image).sum(axis=0), 1e-30)
-        dual += step * direction
-        residual -= step * image
-        size, before = np.square(residual).sum(axis=0), size
-        direction = residual + size / np.maximum(before, 1e-30) * direction
-    return X.T @ (root * dual)
+def _logistic(X: sparse.csr_array, values: NDArray, weights: NDArray) -> tuple[NDArray, float]:
+    """Return a logistic regression for the sign of ``values``; 0 has no label."""
+    from sklearn.linear_model import LogisticRegression
+
+    rows = np.flatnonzero((values != 0) & (weights > 0))
+    if len(np.unique(values[rows] > 0)) < 2 or not X.shape[1]:
+        return np.zeros(X.shape[1]), 0.0
+    model = LogisticRegression(
+        C=_C, solver="liblinear", dual=True, tol=0.1, max_iter=1000, random_state=0
+    )
+    model.fit(X[rows], values[rows] > 0, weights[rows])
+    return model.coef_[0], model.intercept_[0]

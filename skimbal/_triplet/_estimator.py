@@ -4,6 +4,7 @@ import copy
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
@@ -23,11 +24,13 @@ from skimbal._triplet._objective import TripletObjective
 
 # Members share the output's columns, and each needs at least this many.
 _NARROWEST_MEMBER = 4
-# A factor on the logits behind the pull. It empties the space between classes, so that a later
-# step has no reason to draw its border anywhere else.
-_SHARPNESS = 8.0
-# This share of the pull follows the logits times the next factor, and so keeps their ranking.
+# Most of the pull follows the logits times a large factor. That empties the space between classes,
+# so that a later step has no reason to draw its border anywhere else.
+_SHARPNESS = 30.0
+# The rest follows them times a small one, and so keeps their ranking.
 _SOFT_SHARE, _SOFTNESS = 0.3, 0.25
+# All rows share a part of this length. A kernel is then nearly linear among them, and keeps it too.
+_COMMON = 3.0
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -105,7 +108,7 @@ class TripletFeatureExtractor(
         if self._previous() is None:
             self._n_features_out = self.n_components
         self._pull = self.class_pull if self.softmax_weight else 0.0
-        self._soft_share = _SOFT_SHARE
+        self._sharpness, self._soft_share = _SHARPNESS, _SOFT_SHARE
 
         with seeded(self.config_.seed):
             backbone, defaults = self._choose(data, max(1, self.n_components // _NARROWEST_MEMBER))
@@ -132,6 +135,10 @@ class TripletFeatureExtractor(
         unit = collect(lambda x: self._embed(*network(x, sample.encoded)), sample, *place)
         sums = unit.new_zeros(sizes[0], unit.shape[1])
         self.centres_ = _unit(sums.index_add_(0, torch.from_numpy(sample.y), unit)).numpy()
+        # The direction that tells least about the classes; none if there is no other.
+        self._common = np.linalg.eigh(self.centres_.T @ self.centres_)[1][:, 0] * (
+            unit.shape[1] > 1
+        )
 
     def _embed(self, logits: Tensor, embedding: Tensor) -> Tensor:
         """Put the members' unit embeddings side by side."""
@@ -143,22 +150,24 @@ class TripletFeatureExtractor(
             return unit
         balanced = self._calibration(logits.mean(1))[:, 0]
         shares = (
-            (_SHARPNESS * balanced)
+            (self._sharpness * balanced)
             .softmax(1)
             .lerp((_SOFTNESS * balanced).softmax(1), self._soft_share)
         )
-        return _unit(unit.lerp(shares @ torch.tensor(self.centres_).to(unit), self._pull))
+        centres, common = (torch.tensor(a).to(unit) for a in (self.centres_, self._common))
+        pulled = unit.lerp(shares @ centres, self._pull)
+        return _unit(pulled + (_COMMON - pulled @ common)[:, None] * common)
 
     def _get_state(self) -> State:
         return super()._get_state() | {
             "pull": self._pull,
-            "soft_share": self._soft_share,
+            "geometry": [self._sharpness, self._soft_share, self._common],
             "width": self._n_features_out,
         }
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
-        self._soft_share = state["soft_share"]
+        self._sharpness, self._soft_share, self._common = state["geometry"]
         self._pull, self._n_features_out = state["pull"], state["width"]
 
     def transform(self, X: Any) -> NDArray:

@@ -26,7 +26,6 @@ from skimbal._zero_shot._examples import SHOTS, Examples, class_means, count_gro
 from skimbal._zero_shot._heads import HIDDEN
 from skimbal._zero_shot._network import AttributeNetwork, AttributeObjective
 from skimbal._zero_shot._rehearsal import choose_lift, choose_scale
-from skimbal._zero_shot._renumbering import other_labels
 from skimbal._zero_shot._scores import Scores
 from skimbal._zero_shot._trainer import AttributeTrainer
 from skimbal.metrics import generalized_accuracy, mean_balanced_accuracy
@@ -148,6 +147,7 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
             verbose=self.verbose,
             checkpoint=self._checkpoint,
         )
+        trainer.check_numbering()
         train, valid = (rows and rows[rows.y >= 0] for rows in self._split(data, wanted=False))
         seen = np.ones(trainer.n_seen, dtype=bool)
         if (previous := self._previous()) is None:
@@ -174,8 +174,6 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         examples = self._gather(trainer, labels, counts, lifts) if described and ridge else None
         self._centred = self.centre_attributes
         self._adopt(table, examples)
-        if examples is not None:
-            self._check_numbering(examples)
 
     def _gather(
         self, trainer: AttributeTrainer, labels: NDArray, counts: NDArray, lifts: list[float]
@@ -196,18 +194,6 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         hidden = trainer.hidden_layer(network, numbered).numpy()
         found, n, means = class_means(hidden, numbered.y, numbered.weights, numbered.groups)
         return examples.with_means(found, n, means @ network.projection.numpy(force=True))
-
-    def _check_numbering(self, examples: Examples) -> None:
-        classes, n_found = self.classes_, len(self.seen_classes_)
-        if classes.dtype.kind in "iu" and np.array_equal(self.seen_classes_, np.arange(n_found)):
-            rows = other_labels(examples.means[examples.counts > 0], self.descriptions_)
-            if rows is not None:
-                raise ValueError(
-                    f"y holds 0 to {n_found - 1}, but its classes match the descriptions of "
-                    f"{classes[rows].tolist()}. A wrapper such as VotingClassifier or "
-                    "cross_val_predict has renumbered y: fit the model directly. If none has, give "
-                    "the classes names."
-                )
 
     def _choose(self, data: TrainingData) -> tuple[nn.Module, TrainConfig]:
         """Return the backbone and the settings. "auto" lets columns pass, and freezes weights."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-_BEAM, _MOST_CLASSES = 30, 300
+_BEAM = 300
 
 
 def other_labels(centres: NDArray, descriptions: NDArray) -> NDArray | None:
@@ -15,16 +15,14 @@ def other_labels(centres: NDArray, descriptions: NDArray) -> NDArray | None:
     rows under which they have; it must beat the first rows by more than chance would among so many.
     """
     n, n_described = len(centres), len(descriptions)
-    if not 8 <= n < n_described <= _MOST_CLASSES:
-        return None
     near, alike = _standard_similarities(centres), _standard_similarities(descriptions)
     paths, scores = np.zeros((1, 0), dtype=int), np.zeros(1)
     for i in range(n):
         rows = np.arange(i, n_described - n + i + 1)
-        gains = scores[:, None] + (alike[paths][..., rows] * near[i, :i, None]).sum(axis=1)
+        gains = scores[:, None] + near[i, :i] @ alike[:, rows][paths]
         gains[paths.max(axis=1, initial=-1)[:, None] >= rows] = -np.inf
-        best = np.argsort(-gains, axis=None)[: _BEAM * len(rows)]
-        best = best[np.isfinite(gains.flat[best])][: 10 * _BEAM]
+        best = np.argsort(-gains, axis=None)[:_BEAM]
+        best = best[np.isfinite(gains.flat[best])]
         paths, scores = np.c_[paths[best // len(rows)], rows[best % len(rows)]], gains.flat[best]
     pairs = np.triu_indices(n, 1)
     found, first = (
@@ -33,7 +31,7 @@ def other_labels(centres: NDArray, descriptions: NDArray) -> NDArray | None:
     )
     evidence = len(pairs[0]) * math.log((1 - first**2 + 1e-9) / (1 - found**2 + 1e-9)) / 2
     chance = math.log(math.comb(n_described, n))
-    return paths[0] if found > max(0.45, 1.5 * first) and evidence > 2 * chance + 10 else None
+    return paths[0] if found > max(0.45, 1.5 * first) and evidence > 2 * chance + 20 else None
 
 
 def _standard_similarities(rows: NDArray) -> NDArray:

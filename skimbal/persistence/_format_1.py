@@ -80,9 +80,9 @@ def _migrate(name: str, old: dict[str, Any]) -> dict[str, Any]:
         )
     elif name != "CostSensitiveSVC":
         fitted["calibration"] = {"scale": old["_scale"], "bias": old["_bias"]}
-        fitted.update(
-            curves=[], pull=old.get("_pull"), soft_share=0.0, width=old["_n_features_out"]
-        )
+        fitted.update(curves=[], pull=old.get("_pull"), width=old["_n_features_out"])
+    if name == "TripletFeatureExtractor":
+        fitted["geometry"] = [8.0, 0.0, np.zeros(fitted["width"])]
     return {"params": params, "fitted": fitted, "extras": extras}
 
 

@@ -101,7 +101,7 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
             )
             with seeded(0):
                 name = or_auto(self.backbone, FOUNDATION_MODEL)
-                self.backbone_ = build_backbone(name, reader.shape, 1, options, None, weights)
+                self.backbone_: Any = build_backbone(name, reader.shape, 1, options, None, weights)
             self._reader: Any = reader
             warn_if_shrunk(reader, self.backbone_)
             fit_pooling(

@@ -11,7 +11,7 @@ from skimbal._blend import FAMILIES, blend_weights
 from skimbal._decisions import Calibration
 from skimbal._device import autocast
 from skimbal._inputs import class_counts, epoch_length
-from skimbal._training import Net, Network, Objective, Rows
+from skimbal._training import VIEWS, Net, Network, Objective, Rows
 from skimbal.backbones import PackedLinear
 from skimbal.losses import CrossEntropy
 
@@ -25,7 +25,8 @@ class ClassifierNetwork(Network):
     """From a batch to logits and embeddings, each (batch, members, attributes, width).
 
     ``sizes`` counts each attribute's classes. ``embedding_size`` is the width of each attribute's
-    own layer, from which the logits come if ``head_on_embedding``.
+    own layer, from which the logits come if ``head_on_embedding``. A prediction averages an image
+    with its ``views``.
     """
 
     padding: Tensor
@@ -40,10 +41,11 @@ class ClassifierNetwork(Network):
         head_on_embedding: bool = True,
         cosine_scale: float | None = None,
         blend: dict[str, Any] | None = None,
+        views: tuple[str, ...] = (),
     ) -> None:
         super().__init__(backbone, max(sizes), sizes=sizes, n_members=n_members)
         self.settings.update(embedding_size=embedding_size, head_on_embedding=head_on_embedding)
-        self.settings["blend"] = blend
+        self.settings.update(blend=blend, views=views)
         self.settings["cosine_scale"] = self.cosine_scale = cosine_scale
         n_attributes, n_in = len(sizes), self.backbone.n_out
         self.embed = None
@@ -108,7 +110,10 @@ class ClassifierNetwork(Network):
 
     def predict(self, x: Tensor) -> tuple[Tensor, Tensor]:
         if self.blend is None:
-            return self(x)
+            (logits, embedding), views = self(x), self.settings["views"]
+            return sum((self(VIEWS[name](x))[0] for name in views), logits) / (
+                1 + len(views)
+            ), embedding
         features = self.backbone(x)
         logits, embedding = self(features.to(x.dtype), encoded=True)
         with autocast(x.device, "float32"):
@@ -160,7 +165,8 @@ class ClassifierObjective(Objective):
 
 def judged_rows(valid: Rows, sizes: list[int], most: int = _CALIBRATING) -> Rows:
     """Return as many held-out rows as it pays to score."""
-    return valid.subsample_per_class(int(np.clip(_MOST_LOGITS // max(sizes) ** 2, 1, most)))
+    n_parts = max(sizes) if len(sizes) == 1 else len(sizes)
+    return valid.subsample_per_class(int(np.clip(_MOST_LOGITS // (max(sizes) * n_parts), 1, most)))
 
 
 def add_blend(

@@ -105,5 +105,7 @@ class TrainingData:
         if self.valid is not None or not fraction:
             return self.whole(n_members), self.valid
         masks = self.splitter.split(n_members, fraction, np.random.default_rng(seed))
-        train, valid = (replace(self.rows, members=mask)[mask.any(axis=1)] for mask in masks)
+        train, valid = (
+            replace(self.rows, members=mask)[np.flatnonzero(mask.any(axis=1))] for mask in masks
+        )
         return train, (valid if len(valid) else None)

@@ -95,6 +95,7 @@ def image_defaults(rows: Rows, pretrained: nn.Module | None) -> TrainConfig:
     ``pretrained`` is the backbone, if it comes with weights.
     """
     if pretrained is not None:
+        mirrors = _mirror_keeps_classes(rows)
         return TrainConfig(
             batch_size=32,
             lr=(lr := _fine_tuning_rate(pretrained)),
@@ -102,15 +103,19 @@ def image_defaults(rows: Rows, pretrained: nn.Module | None) -> TrainConfig:
             weight_decay=0.05,
             max_epochs=int(np.clip(round(80_000 / len(rows)), 3, 8)),
             epoch_size=max(epoch_length(rows.weights), 256),
-            augment="shift+flip" if _mirror_keeps_classes(rows) else "shift",
+            augment="shift+flip" if mirrors else "shift",
+            views=("flip",) if mirrors else (),
         )
     return TrainConfig(
         batch_size=64,
         lr=4e-3,
         weight_decay=0.1,
-        max_epochs=int(np.clip(round(200_000 / len(rows)), 8, 30)),
+        max_epochs=int(np.clip(round(180_000 / len(rows)), 8, 30)),
         epoch_size=max(epoch_length(rows.weights), 384),
         augment="shift+cutout",
+        views=("down", "up")
+        if min(rows.shape[2:]) > 12
+        else (),  # which training shifts by a pixel
     )
 
 

@@ -29,7 +29,7 @@ class Estimator(PartsEstimator):
         return {name: vars(self)[name] for name in self._stored if name in vars(self)}
 
     def _set_state(self, state: State) -> None:
-        vars(self).update({name: state[name] for name in self._stored if name in state})
+        self.__dict__.update({name: state[name] for name in self._stored if name in state})
 
     def _input_reader(self) -> Reader | None:
         """Return what reads ``X``, unless that is plain numbers."""
@@ -49,16 +49,16 @@ class Estimator(PartsEstimator):
 
     def __setstate__(self, state: State) -> None:
         params = {name: _to_frame(value) for name, value in state["params"].items()}
-        vars(self).update(params | state["extras"])
+        self.__dict__.update(params | state["extras"])
         for name in self._get_param_names():  # a parameter that is newer than the state
-            vars(self).setdefault(name, getattr(self, name))
+            self.__dict__.setdefault(name, getattr(self, name))
         if state["fitted"] is not None:
             with seeded(0), safe_threads():  # building a network draws its first weights
                 self._set_state(state["fitted"])
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -77,8 +77,8 @@ class Estimator(PartsEstimator):
             with torch.inference_mode(False), torch.enable_grad():
                 yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
 
 

@@ -55,9 +55,11 @@ class SupervisedEstimator(NeuralEstimator):
         defaults = table_defaults((n_rows, *shape), sizes, chosen.backbone)
         if chosen.backbone == "mlp":
             options |= mlp_options(n_rows, sizes, len(options.get("continuous", ()))) | options
-        automatic = (
-            defaults.n_members if len(shape) == 1 else (8 if n_rows < 3000 else 4) if frozen else 1
-        )
+        automatic_backbone = str(unpack(self.backbone)[0]) == "auto"
+        automatic = defaults.n_members
+        if len(shape) == 3:
+            pair = automatic_backbone and chosen.backbone == "cnn"
+            automatic = (8 if n_rows < 3000 else 4) if frozen else 2 if pair else 1
         if automatic > 1 and (n_splits := data.splitter.n_splits):  # each split gets its members
             automatic = n_splits * max(1, automatic // n_splits)
         n_members = or_auto(self.n_members, min(automatic, most_members))
@@ -71,10 +73,10 @@ class SupervisedEstimator(NeuralEstimator):
             )
         elif len(shape) == 3:
             defaults = image_defaults(data.rows, backbone if chosen.pretrained else None)
-        automatic_backbone = str(unpack(self.backbone)[0]) == "auto"
         blend = automatic_blend(shape, sizes) if automatic_backbone else None
         return backbone, replace(
             defaults,
+            views=defaults.views if automatic_backbone and self.augment == "auto" else (),
             backbone=chosen.backbone,
             backbone_options=options,
             pretrained=chosen.pretrained,
@@ -87,10 +89,10 @@ class SupervisedEstimator(NeuralEstimator):
         config = self.config_
         if not config.pretrained or config.freeze_epochs < config.max_epochs or config.augment:
             return data
-        rows, valid = (r and self._encode(backbone, r) for r in (data.rows, data.valid))
-        return replace(data, rows=rows, valid=valid)
+        valid = data.valid and self._encode(backbone, data.valid)
+        return replace(data, rows=self._encode(backbone, data.rows), valid=valid)
 
-    def _encode(self, backbone: nn.Module, rows: Rows) -> Any:
+    def _encode(self, backbone: nn.Module, rows: Rows) -> Rows:
         if rows.encoded or len(rows.shape) == 2:
             return rows
         config = self.config_
@@ -106,10 +108,12 @@ class SupervisedEstimator(NeuralEstimator):
         """Add any second family, calibrate the blend, and keep what thresholds are chosen from."""
         net, family = self.net_, self.config_.blend
         net.module_.drop_blend()
+        net.module_.settings["views"] = self.config_.views
         valid = valid and judged_rows(valid, data.labels.sizes)
         logits = valid and net.logits(valid)
         if family is not None:
-            train, valid = (r and self._encode(net.module_.backbone, r) for r in (train, valid))
+            backbone = net.module_.backbone
+            train, valid = self._encode(backbone, train), valid and self._encode(backbone, valid)
             logits = add_blend(net, family, train, valid, logits)
         self._calibration, self._curves = calibrate(net, valid, logits), []
         if valid is not None and logits is not None:
@@ -128,6 +132,7 @@ class SupervisedEstimator(NeuralEstimator):
         self.net_.fit_loop(
             rows, epochs=first.state_.best_epoch or first.state_.epoch, checkpoint=path
         )
+        untrained.settings["views"] = self.config_.views
         if blend := first.module_.settings["blend"]:
             add_blend(
                 self.net_, blend["family"], self._encode(untrained.backbone, rows), None, None

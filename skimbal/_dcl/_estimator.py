@@ -66,7 +66,7 @@ class DCLClassifier(
         loss corrects only the imbalance that the curriculum leaves.
     n_members : int, default="auto"
         Networks whose logits are averaged. "auto" is 8 for small data and 4 for large, on a table
-        or a frozen backbone; otherwise 1.
+        or a frozen backbone; 2 for the automatic CNN; otherwise 1.
     calibration : bool or "auto", default="auto"
         Whether to hold rows out, and calibrate on them. "auto" does.
     prior : {"auto", "balanced", "empirical"}, dict, array-like or None, default="auto"

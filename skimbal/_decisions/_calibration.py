@@ -34,8 +34,17 @@ class Calibration:
         n_steps: int = 20,
     ) -> tuple[Self, float]:
         """Calibrate held-out logits, which ``offset`` nearly does; also return their loss."""
-        held_out = logits + offset, torch.from_numpy(codes), torch.from_numpy(weights)
-        scale, bias, loss = calibrate(*held_out, counts, n_steps)
+        scale, bias, loss = torch.ones(len(counts), 1).double(), torch.zeros_like(offset), 0.0
+        # Attributes are padded to the widest. Those of like width are solved together, without it.
+        used = (counts > 0) * torch.arange(1, counts.shape[1] + 1)
+        widths = (2 ** used.amax(1).clamp_min(2).log2().ceil()).long().clamp_max(counts.shape[1])
+        for width in widths.unique().tolist():
+            own = widths == width
+            held_out = logits[:, own, :width] + offset[own, :width], torch.from_numpy(codes)[:, own]
+            scale[own], bias[own, :width], mean = calibrate(
+                *held_out, torch.from_numpy(weights), counts[own, :width], n_steps
+            )
+            loss += mean * float(own.double().mean())
         return cls(scale.numpy(), (bias + scale * offset).numpy()), loss
 
     def __call__(self, logits: Tensor) -> Tensor:

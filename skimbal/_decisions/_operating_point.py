@@ -22,11 +22,11 @@ def check_operating_point(point: Any) -> tuple[str, float, float | None]:
             f'operating_point needs one of {_MEASURES}, and may have "confidence"; got {point!r}.'
         )
     ((measure, target),) = given.items()
-    if not isinstance(target, Real) or not 0 <= target <= 1:
+    if not isinstance(target, Real) or not 0 <= float(target) <= 1:
         raise ValueError(f"The {measure} of operating_point must be in [0, 1]; got {target!r}.")
-    if confidence is not None and not (isinstance(confidence, Real) and 0 < confidence < 1):
+    if confidence is not None and not (isinstance(confidence, Real) and 0 < float(confidence) < 1):
         raise ValueError(f"The confidence must be between 0 and 1; got {confidence!r}.")
-    return measure, float(target), confidence and float(confidence)
+    return measure, float(target), None if confidence is None else float(confidence)
 
 
 @dataclass
@@ -69,7 +69,7 @@ class HeldOutCurve:
         # Points are kept evenly along the curve, and densely where few rows are flagged.
         way = recall + false_rate + np.log(np.arange(1, len(recall) + 1)) / 10
         kept = np.unique(np.searchsorted(way, np.linspace(0, way[-1], _MOST_POINTS)))
-        kept = kept if len(way) > _MOST_POINTS else slice(None)
+        kept = kept if len(way) > _MOST_POINTS else np.arange(len(way))
         sizes = (len(np.unique(units[own])) for own in (hit, miss, hit | miss))
         prevalence = float(counts[positive] / counts.sum())
         return cls(positive, prevalence, thresholds[kept], recall[kept], false_rate[kept], *sizes)
@@ -85,6 +85,7 @@ class HeldOutCurve:
     def choose(self, measure: str, target: float, confidence: float | None) -> int:
         """Return the point that meets a target, and is otherwise best."""
         # Each is a share of some number of trials that must be high enough.
+        n: Any
         share, goal, n, kind = {
             "recall": (self.recall, target, self.n_positive, "rare rows"),
             "precision": (self.precision, target, self._n_flagged(), "flagged rows"),

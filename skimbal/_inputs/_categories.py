@@ -81,7 +81,7 @@ class Category(Column):
         return variants | self.codes
 
     def parse(self, column: pd.Series) -> NDArray:
-        values, inverse = column, slice(None)
+        values, inverse = column, np.arange(len(column))
         if len(column) >= MANY:
             distinct = Distinct.of(column)
             values, inverse = distinct.values, distinct.inverse

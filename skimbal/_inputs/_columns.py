@@ -39,7 +39,8 @@ def _choose(column: pd.Series, copies: NDArray, extras: bool) -> Column:
         return Ignored(numeric=True) if extras and _numbers_the_rows(column, copies) else Number()
     if column.dtype.kind in "mM":
         return Time.accept(column, None, extras) or Ignored()
-    distinct, rule = Distinct.of(column), None
+    distinct = Distinct.of(column)
+    rule: Column | None = None
     if not isinstance(column.dtype, pd.CategoricalDtype) or holds_times(distinct.values):
         written = distinct.written()
         if len(written) and all(map(is_path, written)):

@@ -63,7 +63,7 @@ def as_array(values: Any) -> NDArray:
     if isinstance(values, torch.Tensor):
         return to_numpy(values)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        return values.astype(float if values.dtype.kind in "biuf" else object).filled(np.nan)
+        return np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)
     return np.asarray(values)
 
 

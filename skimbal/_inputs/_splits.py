@@ -16,7 +16,7 @@ from skimbal._inputs._sources import Source
 
 # A class with fewer groups of rows than this is never held out.
 _SMALLEST_HELD_OUT = 3
-# Members of an ensemble each leave out one of at least this many folds.
+# With this many members, each row is held out from one. Fewer hold out a fraction each.
 _FEWEST_FOLDS = 4
 # Only the last of a splitter's splits are used.
 _MOST_SPLITS = 16
@@ -138,7 +138,10 @@ class Splitter:
                 )  # only by classes it has met
             return trains, tests
         if n_members > 1:
-            held = self.folds(max(n_members, _FEWEST_FOLDS), rng)[:, None] == np.arange(n_members)
+            n_folds = (
+                n_members if n_members >= _FEWEST_FOLDS else max(_FEWEST_FOLDS, round(1 / fraction))
+            )
+            held = self.folds(n_folds, rng)[:, None] == np.arange(n_members)
         else:
             held = self._by_group(lambda codes: hold_out(codes, fraction, rng), False)[:, None]
         orphaned = held[self.parents].any(axis=1) | (self.parents < 0).any(axis=1, keepdims=True)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 from torch import Tensor, nn
@@ -20,11 +20,8 @@ from torch import Tensor, nn
 from skimbal import _params
 from skimbal._base._estimator import Estimator, State
 from skimbal._decisions import (
-    Calibration,
     DecisionRule,
     HeldOutCurve,
-    class_values,
-    held_out_curves,
 )
 from skimbal._device import (
     CPU,
@@ -34,7 +31,6 @@ from skimbal._device import (
     safe_threads,
 )
 from skimbal._inputs import (
-    Labels,
     Reader,
     as_pixel_table,
     check_column_names,
@@ -45,10 +41,11 @@ from skimbal._inputs import (
     reader_from_state,
 )
 from skimbal._params import draw_seed, or_auto
-from skimbal._svm._calibration import held_out_margins
+from skimbal._svm._calibration import CalibratedMargins
 from skimbal._svm._inference import PairDecisions, margins, votes_in_torch
 from skimbal._svm._kernels import Kernel
 from skimbal._svm._pairs import Machines, Problem, fit_with_libsvm, fit_with_smo
+from skimbal._svm._problem import as_numbers, class_factors, gram, pair_penalties
 from skimbal._svm._voting import FittedPairs, votes
 from skimbal.costs import align_costs
 from skimbal.metrics import mean_balanced_accuracy
@@ -239,53 +236,33 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
             else:
                 machines = fit_with_smo(problem, device)
             self._keep(X, problem, rows, machines)
-            self._calibration: Calibration | None = None
-            self._curves: list[HeldOutCurve | None] = []
+            self._calibrated: CalibratedMargins | None = None
             if self.calibration:
-                self._calibrate(X, y, sample_weight, groups)
+                self._calibrated = self._calibrate(X, y, sample_weight, groups)
+                self._rule()  # an operating point may be wrong, or out of reach
         return self
 
-    def _calibrate(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
-        weights = read_weights(sample_weight, X.shape[0])
-        rows, labels, codes = read_targets(y, weights)
-        self._counts = np.bincount(codes[:, 0], weights[rows], len(self.classes_))[None]
-        self._rule()  # a bad setting should fail before the folds are fitted
-        costs = (
-            self.cost_matrix
-            if self.cost_matrix is None
-            else align_costs(self.cost_matrix, self.classes_)
+    def _calibrate(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> CalibratedMargins:
+        twin = clone(self).set_params(calibration=False, operating_point=None)
+        twin.set_params(gamma=self._kernel.gamma, class_weight=dict(enumerate(self.class_weight_)))
+        if self.cost_matrix is not None:
+            twin.set_params(cost_matrix=align_costs(self.cost_matrix, self.classes_))
+        return CalibratedMargins.fit(
+            lambda *data: twin.fit(*data)._margins,
+            *(X, y, sample_weight, groups),
+            pairwise=self.kernel == "precomputed",
+            seed=draw_seed(self.random_state or 0),
         )
-
-        def fit(train: Any, codes: NDArray, weights: NDArray) -> Callable[[Any], Tensor]:
-            twin = clone(self).set_params(
-                calibration=False, operating_point=None, gamma=self._kernel.gamma
-            )
-            twin.set_params(class_weight=dict(enumerate(self.class_weight_)), cost_matrix=costs)
-            return twin.fit(train, codes, weights)._margins
-
-        pairwise = self.kernel == "precomputed"
-        logits, *held_out = held_out_margins(
-            fit, X, rows, codes, weights[rows], groups, pairwise, draw_seed(self.random_state or 0)
-        )
-        counts = torch.from_numpy(self._counts)
-        self._calibration = Calibration(np.ones((1, 1)), np.zeros(counts.shape))
-        if len(logits):
-            self._calibration = Calibration.fit(
-                logits, *held_out[:2], counts, torch.zeros_like(counts)
-            )[0]
-            self._curves = held_out_curves(
-                self._calibration(logits), *held_out, labels, self._counts
-            )
-        self._rule()
 
     def _rule(self) -> DecisionRule:
-        curves = self._curves if self._calibration else None
-        settings = {"cost_matrix": self.cost_matrix, "operating_point": self.operating_point}
+        if self._calibrated is None:
+            raise ValueError("Probabilities and operating points need a fit with calibration=True.")
         weight = None if isinstance(self.class_weight, str) else self.class_weight
-        prior = "auto" if weight is None else "empirical"
-        return DecisionRule(
-            Labels([self.classes_], False), self._counts, prior, weight, curves=curves, **settings
-        )
+        return self._calibrated.rule(self.classes_, weight, self.cost_matrix, self.operating_point)
+
+    @property
+    def _curves(self) -> list[HeldOutCurve | None]:
+        return self._calibrated.curves if self._calibrated else []
 
     def _read(self, X: Any, reset: bool) -> Any:
         X, reader = as_pixel_table(X, None if reset else vars(self)["_images"], fitting=reset)
@@ -293,7 +270,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
             self._images = reader
         if not reset and hasattr(X, "columns"):
             check_column_names(self, X, reset)
-        table = self._as_numbers(X)
+        table = as_numbers(X)
         check_column_names(self, X if hasattr(X, "columns") else table, reset)
         if sparse.issparse(table) and (
             table.nnz > _DENSE_ENOUGH * table.shape[0] * table.shape[1]
@@ -301,19 +278,6 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         ):
             return table.toarray()
         return table
-
-    def _as_numbers(self, X: Any) -> Any:
-        dtype = [np.float64, np.float32]
-        plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype in dtype
-        if plain and 0 < X.size < 10_000 and np.isfinite(X).all():
-            return X  # the general check takes longer than predicting a row
-        try:
-            return check_array(X, accept_sparse="csr", dtype=dtype, estimator=self, input_name="X")
-        except ValueError as error:
-            if "convert string" not in str(error):
-                raise
-            advice = "Encode text columns, or put a TripletFeatureExtractor in front."
-            raise ValueError(f"CostSensitiveSVC needs numbers, and {error}. {advice}") from None
 
     def _pose(self, X: Any, y: Any, sample_weight: Any) -> tuple[Problem, NDArray]:
         """Return the problem, with equal rows merged, and its rows' numbers in ``X``."""
@@ -335,8 +299,13 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         else:
             kept, weights = merge_rows(matrix_keys(X)[rows], codes, weights)
             rows, codes = rows[kept], codes[kept]
-            X = self._gram(X[rows], X[rows]) if callable(self.kernel) else X[rows]
-        penalties = self._penalties(np.bincount(codes[:, 0], weights))
+            X = gram(self.kernel, X[rows], X[rows]) if callable(self.kernel) else X[rows]
+        counts = np.zeros(len(self.classes_))
+        counts[self._trained] = np.bincount(codes[:, 0], weights)
+        by_size = self.cost_matrix is None
+        self.class_weight_ = class_factors(self.class_weight, by_size, self.classes_, counts)
+        penalties = pair_penalties(self.C * self.class_weight_, self.cost_matrix, self.classes_)
+        penalties = penalties[np.ix_(self._trained, self._trained)]
         kernel = Kernel.for_data(
             X,
             weights,
@@ -349,32 +318,6 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         return Problem(
             X, codes[:, 0], weights, penalties, kernel, self.tol, cache_bytes, self.max_iter
         ), rows
-
-    def _gram(self, rows: Any, others: Any) -> NDArray:
-        values = self.kernel(rows, others)  # type: ignore[operator]
-        values = check_array(values.toarray() if sparse.issparse(values) else values, dtype=float)
-        if values.shape != (wanted := (rows.shape[0], others.shape[0])):
-            raise ValueError(f"The kernel should return the shape {wanted}; got {values.shape}.")
-        return values
-
-    def _penalties(self, counts: NDArray) -> NDArray:
-        """Return the penalty of a row of class ``i`` in its pair with class ``j``."""
-        own, counts = counts, np.full(len(self.classes_), counts.max())
-        counts[self._trained] = own
-        automatic = counts.max() / counts if self.cost_matrix is None else None
-        factors = or_auto(self.class_weight, automatic)
-        if isinstance(factors, str):
-            factors = own.mean() / counts
-        factors = {} if factors is None else factors
-        self.class_weight_ = class_values("class_weight", factors, self.classes_, missing=1.0)
-        regret = 1 - np.eye(len(counts))
-        if self.cost_matrix is not None:
-            regret = align_costs(self.cost_matrix, self.classes_)
-            regret = regret - regret.diagonal()[:, None]
-        if (regret < 0).any() or not regret.any():
-            raise ValueError("In cost_matrix, a mistake must cost more than the right answer.")
-        penalties = (self.C * self.class_weight_[:, None] * regret)[self._trained][:, self._trained]
-        return np.where(penalties > 0, penalties, penalties.max() * 1e-9)  # solvers need a box
 
     def _keep(self, X: Any, problem: Problem, rows: NDArray, machines: Machines) -> None:
         support = np.flatnonzero(machines.coef.any(axis=0))
@@ -397,12 +340,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
     def _get_state(self) -> State:
         return super()._get_state() | {
             "trained": self._trained,
-            "calibration": self._calibration
-            and {
-                "map": vars(self._calibration),
-                "counts": self._counts,
-                "curves": [curve and vars(curve) for curve in self._curves],
-            },
+            "calibration": self._calibrated and self._calibrated.get_state(),
             "kernel": vars(self._kernel),
             "single_precision": self._single_precision,
             "reader": self._images and self._images.get_state(),
@@ -411,10 +349,10 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
         self._kernel, self._single_precision = Kernel(**state["kernel"]), state["single_precision"]
-        self._trained, self._calibration, self._curves = state["trained"], None, []
-        if own := state["calibration"]:
-            self._calibration, self._counts = Calibration(**own["map"]), own["counts"]
-            self._curves = [curve and HeldOutCurve(**curve) for curve in own["curves"]]
+        self._trained = state["trained"]
+        self._calibrated = state["calibration"] and CalibratedMargins.from_state(
+            **state["calibration"]
+        )
         self._images = state["reader"] and reader_from_state(state["reader"])
 
     @property
@@ -441,7 +379,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         """Return ``finish`` of the pairs' decisions, which are many, for a few rows at a time."""
         self._check_fitted()
         X = self._read(X, reset=False)
-        X = self._gram(X, self.support_vectors_) if callable(self.kernel) else X
+        X = gram(self.kernel, X, self.support_vectors_) if callable(self.kernel) else X
         on_host = X.shape[0] <= 100 or sparse.issparse(self.support_vectors_)
         parts = self._pairs().decisions(X, CPU if on_host else prediction_device(self.device))
         with safe_threads():
@@ -467,13 +405,11 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
 
     def _forward(self, X: Any) -> Tensor:
         """Return calibrated logits for equally frequent classes."""
-        found = self._margins(X)
-        if self._calibration is None:
-            raise ValueError("Probabilities and operating points need a fit with calibration=True.")
-        return self._calibration(found)
+        found, calibrated = self._margins(X), self._calibrated
+        return found if calibrated is None else calibrated.calibration(found)
 
     def _is_calibrated(self) -> bool:
-        return vars(self).get("_calibration") is not None or self.operating_point is not None
+        return vars(self).get("_calibrated") is not None or self.operating_point is not None
 
     def _scores(self, X: Any) -> NDArray:
         """Return a score for each class; or, of two, that of the second."""
@@ -513,11 +449,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
     def predict_proba(self, X: Any) -> NDArray:
         """Return each class's probability, as a real frequency. It needs ``calibration``."""
         logits = self._forward(X)
-        return (
-            DecisionRule(Labels([self.classes_], False), self._counts)
-            .probabilities(logits)[:, 0]
-            .numpy()
-        )
+        return self._rule().probabilities(logits)[:, 0].numpy()
 
     def _input_reader(self) -> Reader | None:
         return self._images
@@ -528,12 +460,9 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         return PairDecisions(self._pairs(), self._images)
 
     def _decide_in_torch(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
-        if self._calibration is not None:
-            logits, plain = (
-                self._calibration(self._pairs_to_margins(pairs)),
-                DecisionRule(Labels([self.classes_], False), self._counts),
-            )
-            return self._rule().decide(logits)[:, 0], plain.probabilities(logits)[:, 0]
+        if self._calibrated is not None:
+            logits, rule = self._calibrated.calibration(self._pairs_to_margins(pairs)), self._rule()
+            return rule.decide(logits)[:, 0], rule.probabilities(logits)[:, 0]
         n_trained = len(self.n_support_)
         scores = self._for_all_classes(
             votes_in_torch(pairs, n_trained) if n_trained > 2 else margins(pairs, 2)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -15,6 +16,10 @@ from skimbal._device import CPU
 
 # Values in one block: it should stay in a processor's cache, or fill a GPU.
 _BLOCK_VALUES = {"cpu": 2**19, "cuda": 2**26}
+# On AMD's processors with AVX-512, oneDNN multiplies twice as fast as the MKL behind ``torch.mm``.
+_ONEDNN = (
+    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
 _LOG2_E = float(np.log2(np.e))
 OVERFLOW = "The kernel overflowed. Scale X, or lower gamma or degree."
 
@@ -145,6 +150,15 @@ class Points:
 
     def values(self, operand: Any, out: Tensor | None = None) -> Tensor:
         """Return the kernel between another set's ``operand``, down, and these rows, across."""
+        if (
+            self.is_costly
+            and len(operand) >= 64
+            and operand.dtype == torch.float32
+            and operand.is_cpu
+            and _ONEDNN
+        ):
+            products = F.linear(operand.to_mkldnn(), self.data).to_dense()
+            return self.kernel.finish(products if out is None else out.copy_(products))
         return self.kernel.finish(torch.mm(operand, self.data.T, out=out))
 
     def gram(self, out: Tensor) -> Tensor:

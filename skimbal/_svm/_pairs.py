@@ -137,7 +137,7 @@ def fit_with_smo(problem: Problem, device: torch.device) -> Machines:
     everything = problem.points(slice(None), torch.float32, device)
     # Large terms in the product cancel, and leave rounding errors that could stall the solver.
     try_single = everything.largest_term() * np.finfo(np.float32).eps < problem.tol / 4
-    try_single = try_single and multiplies_in_full(device)
+    try_single &= multiplies_in_full(device)
     mine, most = local(), problem.max_iter if problem.max_iter >= 0 else _MOST_STEPS
 
     def fit(pair: tuple[int, int]) -> tuple[NDArray, NDArray, float, int, bool]:

@@ -1,5 +1,6 @@
 """The training engine, and the only importer of skorch."""
 
+from skimbal._training._augment import VIEWS
 from skimbal._training._batches import Rows, iterate
 from skimbal._training._callbacks import (
     SAVABLE_CALLBACKS,
@@ -16,6 +17,7 @@ from skimbal._training._objective import Network, Objective
 
 __all__ = [
     "SAVABLE_CALLBACKS",
+    "VIEWS",
     "Net",
     "Network",
     "Objective",

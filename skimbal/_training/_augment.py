@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from skimbal._params import lookup
@@ -63,3 +64,11 @@ def get_augmentation(augment: Any, shape: tuple[int, ...]) -> Augmentation | Non
     kind, choices = ("images", _FOR_IMAGES) if len(shape) == 3 else ("a table", _FOR_TABLES)
     steps = [lookup(f"For {kind}, augment", name, choices) for name in augment.split("+")]
     return lambda x, progress: reduce(lambda batch, step: step(batch, progress), steps, x)
+
+
+#: Fixed changes to an image, over which a prediction may be averaged.
+VIEWS: dict[str, Callable[[Tensor], Tensor]] = {
+    "flip": lambda x: x.flip(3),
+    "down": lambda x: F.pad(x, (1, 0, 1, 0), mode="replicate")[:, :, :-1, :-1],
+    "up": lambda x: F.pad(x, (0, 1, 0, 1), mode="replicate")[:, :, 1:, 1:],
+}

@@ -30,6 +30,8 @@ class TrainConfig:
     weight_decay: float = 0.0
     lr_scheduler: SchedulerLike | None = "one_cycle"
     augment: str | Callable[[Tensor], Tensor] | None = None
+    #: Changed copies of an image, whose predictions are averaged with its own.
+    views: tuple[str, ...] = ()
     #: The decay, for each step, of a moving average that stands in for the weights.
     averaging: float = 0.0
     #: If set, stop after this many epochs with no gain in validation, and keep the best one.

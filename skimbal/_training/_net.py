@@ -46,6 +46,7 @@ class Net(NeuralNet):
     """
 
     history: History
+    reader: Any
 
     def __init__(
         self,
@@ -243,7 +244,7 @@ class Net(NeuralNet):
                 if not isinstance(callback, EarlyStopping) or callback.misses_ < callback.patience:
                     raise
                 self.state_.stopped = True
-        if unsaved := vars(self).pop("unsaved_", None):
+        if unsaved := self.__dict__.pop("unsaved_", None):
             raise unsaved
 
     @contextmanager

@@ -148,7 +148,8 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
             checkpoint=self._checkpoint,
         )
         trainer.check_numbering()
-        train, valid = (rows and rows[rows.y >= 0] for rows in self._split(data, wanted=False))
+        train, valid = self._split(data, wanted=False)
+        train, valid = train[train.y >= 0], valid and valid[valid.y >= 0]
         seen = np.ones(trainer.n_seen, dtype=bool)
         if (previous := self._previous()) is None:
             network = trainer.new_network(train, seen)
@@ -219,6 +220,7 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         n_epochs = or_auto(self.max_epochs, defaults.max_epochs + (n_frozen if moves else 0))
         return backbone, self._configure(
             replace(defaults, backbone=name, backbone_options=options, pretrained=pretrained),
+            views=(),
             max_epochs=n_epochs,
             freeze_epochs=min(n_frozen, n_epochs),
             n_rehearsals=or_auto(self.n_rehearsals, 1 if moves else 5),

@@ -87,7 +87,9 @@ def choose_feature_map(
     rows = features.subsample_per_class(max(_MOST_CHOOSING // n_classes, 200))
     return max(
         choices,
-        key=lambda choice: _unseen_accuracy(_fit_feature_map(*choice, rows), rows, held, mixtures),
+        key=lambda choice: _unseen_accuracy(
+            _fit_feature_map(choice[0], choice[1], rows), rows, held, mixtures
+        ),
     )
 
 

@@ -83,6 +83,8 @@ class NamedBackbone(nn.Module):
         self.architecture = config["architecture"]
         layout = getattr(self.network, "output_fmt", "NCHW")
         self.channels_last = layout == "NHWC" and not as_built
+        if getattr(self.network, "norm", None) is False and not as_built:
+            self.network.norm = True  # type: ignore[assignment]  # a transformer that is cut short
         if frozen_levels:
             _freeze(self.network, frozen_levels)
         for key, neutral in ("mean", 0.0), ("std", 1.0):
@@ -129,8 +131,13 @@ def _freeze(network: Any, n_levels: int) -> None:
     levels, parts = getattr(network, "feature_info", ()), dict(network.named_modules())
     if n_levels > len(levels):
         raise ValueError(f"frozen_levels={n_levels}, but this network lists {len(levels)} levels.")
-    path = levels[n_levels - 1]["module"]  # timm flattens the paths of a network that it cuts short
-    *_, final = parts[path if path in parts else path.replace(".", "_", 1)].modules()
+    path = levels[n_levels - 1]["module"]
+    paths = (
+        path,
+        path.replace(".", "_", 1),
+        f"model.{path}",
+    )  # as timm names them once it is cut short
+    *_, final = next(parts[own] for own in paths if own in parts).modules()
     for layer in network.modules():
         for parameter in layer.parameters(recurse=False):
             parameter.requires_grad_(False)

@@ -79,17 +79,16 @@ class Graph:
             raise ValueError(f"Column {name!r} is free text, which cannot be exported.")
         if isinstance(rule, Category) or (rule and rule.kind == "ignored" and not rule.numeric):
             spellings = rule.spellings() if isinstance(rule, Category) else {}
-            table = {
+            table: dict[str, Any] = {
                 "keys_strings": [*spellings] or [""],
                 "values_int64s": [*spellings.values()] or [-1],
             }
             text = self._input(name, TensorProto.STRING, 1)
             codes = self.add("LabelEncoder", text, domain=_ML, default_int64=-1, **table)
             parts = [self.add("Cast", codes, to=TensorProto.DOUBLE)]
-            return parts + [
-                self.add("Flatten", self.add("Gather", rule.effects, codes))
-                for _ in range(rule.width > 0)
-            ]
+            if isinstance(rule, Category) and rule.effects is not None and rule.width:
+                parts.append(self.add("Flatten", self.add("Gather", rule.effects, codes)))
+            return parts
         value = self._input(name, TensorProto.DOUBLE, 1)
         if not isinstance(rule, Time) or not rule.periods:
             return [value]

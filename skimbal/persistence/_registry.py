@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
-import skimbal
-from skimbal import losses, model_selection, samplers, schedulers
+from skimbal import losses, metrics, model_selection, samplers, schedulers
+from skimbal._dcl import DCLClassifier
+from skimbal._features import PretrainedFeatures
 from skimbal._params import Configured
+from skimbal._svm import CostSensitiveSVC
 from skimbal._training import SAVABLE_CALLBACKS
+from skimbal._triplet import TripletFeatureExtractor
+from skimbal._zero_shot import ABNZeroShotClassifier
 
 
 class NotSaved:
@@ -26,7 +30,13 @@ def _exported(*modules: Any) -> list[Any]:
     return [getattr(module, name) for module in modules for name in module.__all__]
 
 
-_ESTIMATORS = [getattr(skimbal, name) for name in skimbal.__all__ if name[0].isupper()]
+_ESTIMATORS = [
+    ABNZeroShotClassifier,
+    CostSensitiveSVC,
+    DCLClassifier,
+    PretrainedFeatures,
+    TripletFeatureExtractor,
+]
 _PARTS = [Configured, NotSaved, *_exported(losses, model_selection, samplers, schedulers)]
 #: Classes whose instances are stored under their public names.
 INSTANCES = {
@@ -34,7 +44,7 @@ INSTANCES = {
     for cls in [*_ESTIMATORS, *_PARTS, *SAVABLE_CALLBACKS]
     if isinstance(cls, type)
 }
-_NAMED = _exported(torch.optim, torch.optim.lr_scheduler, skimbal.metrics)
+_NAMED = _exported(torch.optim, torch.optim.lr_scheduler, metrics)
 #: Objects that are stored by name, and that loading never calls.
 CONSTANTS = {
     thing.__name__: thing

@@ -15,10 +15,10 @@ from skimbal._training import VIEWS, Net, Network, Objective, Rows
 from skimbal.backbones import PackedLinear
 from skimbal.losses import CrossEntropy
 
-# Held-out rows of each class that judge an epoch, and that calibrate the final network.
-MONITORED, _CALIBRATING = 1000, 20_000
-# With many classes there are fewer, so that their logits stay within this number.
-_MOST_LOGITS = 2**24
+# Held-out rows of each class that judge an epoch, and the most logits that they may have in all.
+MONITORED = 1000, 2**19
+# Those that blend and calibrate the final model.
+_CALIBRATING = 20_000, 2**21
 
 
 class ClassifierNetwork(Network):
@@ -163,10 +163,11 @@ class ClassifierObjective(Objective):
         return Calibration.fit(logits, rows.codes, rows.weights, self.counts, offset, n_steps=5)[1]
 
 
-def judged_rows(valid: Rows, sizes: list[int], most: int = _CALIBRATING) -> Rows:
+def judged_rows(valid: Rows, sizes: list[int], limits: tuple[int, int] = _CALIBRATING) -> Rows:
     """Return as many held-out rows as it pays to score."""
-    n_parts = max(sizes) if len(sizes) == 1 else len(sizes)
-    return valid.subsample_per_class(int(np.clip(_MOST_LOGITS // (max(sizes) * n_parts), 1, most)))
+    (most, n_logits), n_parts = limits, max(sizes) if len(sizes) == 1 else len(sizes)
+    least = 1 if len(sizes) == 1 else 100
+    return valid.subsample_per_class(int(np.clip(n_logits // (max(sizes) * n_parts), least, most)))
 
 
 def add_blend(

@@ -21,6 +21,8 @@ def _size(n_rows: int, sizes: list[int]) -> int:
 def _mlp_width(n_rows: int, sizes: list[int]) -> int:
     """Return the width of the hidden layers: small tables are learned best by narrow ones."""
     size, n_outputs = _size(n_rows, sizes), sum(sizes) - len(sizes)
+    if max(sizes) > 64 and n_rows < 50 * max(sizes):  # too few rows a class to teach wide ones
+        return 128
     if n_outputs > 64 or (n_outputs > 1 and size > 200_000):
         return 256
     return 64 if size < _SMALL and n_outputs <= 8 else 128
@@ -39,7 +41,7 @@ def table_defaults(shape: tuple[int, ...], sizes: list[int], backbone: str) -> T
     n_rows, n_columns = shape[:2]
     steps = np.clip(300 * math.sqrt(_size(n_rows, sizes) / 3000), 300, 4000)
     if max(sizes) > 64:  # a discriminant learns each class's few rows sooner
-        steps = min(steps, max(300, n_rows // 20))
+        steps = min(steps, max(300, n_rows // 40))
     n_epochs = 10 if steps < 1000 else 20
     small = _size(n_rows, sizes) < _SMALL
     batch_size = int(np.clip(2 ** math.ceil(math.log2(n_rows)), 32, 128 if small else 256))

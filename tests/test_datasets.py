@@ -50,6 +50,7 @@ def celeba(root, text, name="list_attr_celeba.txt"):
         ("list_attr_celeba.csv", "Bald,image_id,Young\n-1,1.jpg,1\n1,2.jpg,-1\n-1,3.jpg,-1"),
         ("list_attr_celeba.csv", ",file,Bald,Young\n0,1.jpg,-1,1\n1,2.jpg,1,-1\n2,3.jpg,-1,-1"),
         ("list_attr_celeba.csv", "image_id,Bald,Young\n1.jpg,-1,1\n2.jpg,1,-1\n3.jpg,-1,-1"),
+        ("list_attr_celeba.csv", "id,Bald,Young\nname,n,n\n1.jpg,0,1\n2.jpg,1,0\n3.jpg,0,0"),
         ("list_attr_celeba.csv", '"id";"Bald";"Young"\n"1.jpg";0;1\n2.jpg;1;0\n;;\n3.jpg;0;0'),
     ],
 )
@@ -68,6 +69,8 @@ def test_celeba(tmp_path, name, text):
     {
         "announces 3": ATTRIBUTES[:-12],
         "one line that names": ATTRIBUTES.replace("Bald", "Very Bald"),
+        "both look like names": "id,Bald,Young\nfile,a,b\n1.jpg,0,1",
+        "Line 2": "id,Bald,Young\n1.jpg,,1\n2.jpg,,1",
         "Line 5": ATTRIBUTES[:-3],
         "Line 4": ATTRIBUTES.replace("2.jpg", "1.jpg"),
         "no partition for 4.jpg": ATTRIBUTES.replace("3.jpg", "4.jpg"),

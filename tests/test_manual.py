@@ -3,13 +3,17 @@
 import re
 import runpy
 import sys
+from itertools import combinations
 from pathlib import Path
+from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.datasets import load_digits
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", flags=re.MULTILINE | re.DOTALL)
@@ -60,6 +64,27 @@ def test_scheduler_search(example):
 def test_unseen_class(example):
     names = example("unseen_class")
     assert names["model"].score(names["X"][names["unseen"]], names["y"][names["unseen"]]) > 0.8
+
+
+def test_fraud_service(example, tmp_path):
+    names = example("fraud_service", tmp_path / "fraud.onnx")
+    assert 0.65 < names["recall"] < 0.97
+    assert set(names["reasons"].index[:2]) == {"shop", "amount"}
+    assert np.allclose(names["served"], names["model"].predict_proba(names["payment"]), atol=1e-4)
+
+
+def test_described_by_names(example, tmp_path, monkeypatch):
+    """Counts of words stand in for the sentence model."""
+    rng, words = np.random.default_rng(0), ["card", "fee", "lost", "cash", "pin", "late", "rate"]
+    labels = np.repeat(["_".join(pair) for pair in combinations(words, 2)], 35)
+    texts = [f"{label.replace('_', ' ')} {rng.choice(words)}" for label in labels]
+    pd.DataFrame({"text": texts, "category": labels}).to_csv(tmp_path / "questions.csv")
+    counts = TfidfVectorizer(vocabulary=words).fit(texts)
+    encoder = SimpleNamespace(encode=lambda texts: counts.transform(texts).toarray())
+    library = SimpleNamespace(SentenceTransformer=lambda name: encoder)
+    monkeypatch.setitem(sys.modules, "sentence_transformers", library)
+    names = example("described_by_names", tmp_path / "questions.csv")
+    assert names["model"].score(names["X"][names["test"]], names["y"][names["test"]]) > 0.3
 
 
 def digit_files(folder_for):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs, pictures, quick
-from scipy.stats import binom
+from scipy.stats import betabinom, binom
 from sklearn.metrics import precision_score, recall_score
 
 import skimbal
@@ -112,9 +112,12 @@ def test_the_bound_is_the_order_statistics(n, target, seed):
     scores, codes = np.random.default_rng(seed).normal(size=2 * n), np.arange(2 * n) % 2
     curve = HeldOutCurve.from_scores(scores, codes, np.ones(2 * n), np.arange(2 * n), np.ones(2), 1)
     missed = max(k for k in range(n) if binom.cdf(k, n, 1 - target) <= 0.05)
+    # If k are missed, the share of all rare rows that is found has a beta distribution.
+    wanted = np.ceil(target * n - 1e-9)
+    safe = [k for k in range(missed + 1) if betabinom.sf(wanted - 1, n, n - k, k + 1) >= 0.95]
     assert (
         scores[codes == 1] < curve.thresholds[curve.choose("recall", target, 0.95)]
-    ).sum() == missed
+    ).sum() == max(safe, default=0)
 
 
 @given(n_columns=st.sampled_from([1, 3, 5, 12]), seed=st.integers(0, 99))

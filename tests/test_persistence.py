@@ -248,9 +248,15 @@ def test_version_1_files_open(name):
 
 
 @pytest.mark.parametrize(
-    "file", sorted(VERSION_1.with_name("format_1_more").glob("*.json")), ids=lambda f: f.stem
+    "file",
+    sorted(
+        f
+        for name in ("format_1_more", "format_2")
+        for f in VERSION_1.with_name(name).glob("*.json")
+    ),
+    ids=lambda f: f"{f.parent.name}/{f.stem}",
 )
-def test_more_version_1_files_open_and_save_again(file, path):
+def test_released_files_open_and_save_again(file, path):
     record = json.loads(file.read_text())
     X = record["X"]
     if isinstance(X, list):

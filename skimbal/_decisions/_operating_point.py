@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv
+from scipy.stats import hypergeom
 
 _MEASURES = ("recall", "precision", "false_positive_rate", "alert_rate")
 _MOST_POINTS = 1000
@@ -121,6 +122,12 @@ class HeldOutCurve:
             raise ValueError(
                 f"{request} is out of reach: the best on held-out rows is {share.max():.3g}."
             )
+        if measure == "recall" and confidence is not None:
+            # Recall is checked on few new rows, so it should also hold on n of those. It does if
+            # they take enough of the highest ranks among both; else the surest point is taken.
+            found, wanted = right[met], np.ceil(goal * n - 1e-9)
+            chance = hypergeom.cdf(found - 1, 2 * n, n, found + wanted - 1)
+            return int(met[np.minimum(chance, confidence).argmax()])
         if measure == "precision":
             return int(met[self.recall[met].argmax()])
         return int(met[0] if measure == "recall" else met[-1])

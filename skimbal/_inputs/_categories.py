@@ -1,6 +1,7 @@
 """Columns of categories: their codes, and what each says about the labels."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -147,7 +148,7 @@ def spelling(value: Any) -> str:
 
 def _fold(name: str) -> str:
     """Return what spellings share that a CSV reader or a typist would not tell apart."""
-    name = name.strip()
+    name = unicodedata.normalize("NFC", name).strip()
     if number := re.fullmatch(r"0*(\d+)(?:\.0*)?", name):
         return number[1]
     return {"true": "1", "false": "0"}.get(name.casefold(), name.casefold())

@@ -135,10 +135,11 @@ class TripletFeatureExtractor(
         unit = collect(lambda x: self._embed(*network(x, sample.encoded)), sample, *place)
         sums = unit.new_zeros(sizes[0], unit.shape[1])
         self.centres_ = _unit(sums.index_add_(0, torch.from_numpy(sample.y), unit)).numpy()
-        # The direction that tells least about the classes; none if there is no other.
-        self._common = np.linalg.eigh(self.centres_.T @ self.centres_)[1][:, 0] * (
-            unit.shape[1] > 1
-        )
+        # A direction that tells little about the classes, and moves little when they do. Its
+        # entries must vary, since an SVM's gamma="scale" goes by their variance.
+        spread = self.centres_.T @ self.centres_ + 1e-4 * np.eye(unit.shape[1])
+        common = np.linalg.solve(spread, np.linspace(-1, 1, len(spread)))
+        self._common = common / np.linalg.norm(common) * (len(common) > 1)  # one column has none
 
     def _embed(self, logits: Tensor, embedding: Tensor) -> Tensor:
         """Put the members' unit embeddings side by side."""

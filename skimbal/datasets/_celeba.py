@@ -72,9 +72,12 @@ def _read(path: Path, allowed: tuple[int, ...]) -> pd.DataFrame:
     separator = (
         max(",;|\t", key=lines[first].count) if re.search("[,;|\t]", lines[first]) else r"\s+"
     )
-    header = next(
-        (i for i in reversed(range(first)) if len(cells[i]) >= max(2, len(cells[first]) - 1)), None
-    )
+    # A title may stand above the names, and units below them; of such lines only names all differ.
+    wide = [i for i in range(first) if len(cells[i]) >= max(2, len(cells[first]) - 1)]
+    named = [i for i in wide if len(set(cells[i])) == len(cells[i]) <= len(cells[first]) + 1]
+    if len(named) > 1:
+        raise ValueError(f"Lines {named[0] + 1} and {named[1] + 1} of {file} both look like names.")
+    header = next(iter(named + wide), None)
     numbers = [i for i in range(first, len(lines)) if cells[i]]
     text = "\n".join(lines[i] for i in ([] if header is None else [header]) + numbers)
     try:
@@ -93,7 +96,8 @@ def _read(path: Path, allowed: tuple[int, ...]) -> pd.DataFrame:
         raise ValueError(
             f"{file} needs one line that names its columns, and the images' as image_id."
         )
-    table = table.set_index(key).dropna(axis=1, how="all")
+    table = table.set_index(key)
+    table = table.dropna(axis=1, how="all") if header is None else table
     table = table.drop(columns=[n for n in table if str(n).startswith("Unnamed: ")])
     values = table.apply(pd.to_numeric, errors="coerce")
     for row in np.flatnonzero(values.index.duplicated() | ~values.isin(allowed).all(axis=1))[:1]:

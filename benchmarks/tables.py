@@ -207,12 +207,15 @@ def costs(args):
         X, y = d["X"], d["y"]
         cost = binary_costs(**dict(zip(("fp", "fn", "tp", "tn"), d["cost"].T, strict=True)))
         saved = np.zeros(len(models))
-        for train, test in (splits := folds(y, args.validation)):
+        for seed, (train, test) in (
+            fits := list(product(range(args.seeds), folds(y, args.validation)))
+        ):
+            models["DCLClassifier"].set_params(random_state=seed)
             for i, model in enumerate(models.values()):
                 decided = cheapest_decision(
                     model.fit(X[train], y[train]).predict_proba(X[test]), cost[test]
                 )
-                saved[i] += savings(y[test], decided, cost=cost[test]) / len(splits)
+                saved[i] += savings(y[test], decided, cost=cost[test]) / len(fits)
         row(name, *(f"{value:.3f}" for value in saved))
 
 

@@ -1,6 +1,6 @@
 """The documentation of what the neural estimators share, written once."""
 
-SHARED_PARAMETERS = """
+_PARAMETERS = """
     backbone : str or torch.nn.Module, default="auto"
         "mlp", "linear" (features pass through), "cnn", "deepid2", a timm or torchvision name,
         or a module that maps a batch to features, which is copied. "auto" chooses by the data.
@@ -58,7 +58,14 @@ SHARED_PARAMETERS = """
         An integer makes fits on the CPU repeatable.
 """
 
-SHARED_ATTRIBUTES = """
+_BLEND = """
+    blend : {"auto", "trees", "discriminant"} or None, default="auto"
+        A second family of models, fitted on the members' folds and blended in by held-out rows.
+        "auto" is extra trees for a table, linear discriminant analysis for many classes or a
+        frozen backbone's features, and otherwise None, as with a backbone of your own.
+"""
+
+_ATTRIBUTES = """
     net_ : skorch.NeuralNet
         The trained net.
     config_ : TrainConfig
@@ -68,3 +75,6 @@ SHARED_ATTRIBUTES = """
     feature_names_in_ : ndarray of str
         The column names, if ``X`` had any.
 """
+
+#: What each mark in a docstring stands for.
+MARKS = {"{shared}": _PARAMETERS, "{blend}": _BLEND, "{fitted}": _ATTRIBUTES}

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from skimbal import _params
 from skimbal._base._data import TrainingData
-from skimbal._base._docs import SHARED_ATTRIBUTES, SHARED_PARAMETERS
+from skimbal._base._docs import MARKS
 from skimbal._base._estimator import Estimator, State
 from skimbal._base._images import automatic_image_backbone, fit_pooling, warn_if_shrunk
 from skimbal._base._inference import Inference
@@ -123,7 +123,7 @@ class NeuralEstimator(Estimator):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        for mark, text in ("{shared}", SHARED_PARAMETERS), ("{fitted}", SHARED_ATTRIBUTES):
+        for mark, text in MARKS.items():
             cls.__doc__ = cls.__doc__ and cls.__doc__.replace(mark, text.strip())
 
     def fit(

@@ -82,10 +82,7 @@ class DCLClassifier(
         Sets the threshold of a binary target, or of each binary attribute, from held-out scores:
         one of "recall", "precision", "false_positive_rate" and "alert_rate", and optionally the
         "confidence" with which it must hold.
-    blend : {"auto", "trees", "discriminant"} or None, default="auto"
-        A second family of models, fitted on the members' folds and blended in by held-out rows.
-        "auto" is extra trees for a table, linear discriminant analysis for many classes or a
-        frozen backbone's features, and otherwise None, as with a backbone of your own.
+    {blend}
     {shared}
 
     Attributes

@@ -63,10 +63,7 @@ class TripletFeatureExtractor(
     n_members : int, default="auto"
         Networks that share the output's columns. "auto" is 8 for small data and 4 for large, on a
         table or a frozen backbone; 2 for the automatic CNN; otherwise 1.
-    blend : {"auto", "trees", "discriminant"} or None, default="auto"
-        A second family of models, fitted on the members' folds and blended in by held-out rows.
-        "auto" is extra trees for a table, linear discriminant analysis for many classes or a
-        frozen backbone's features, and otherwise None, as with a backbone of your own.
+    {blend}
     {shared}
 
     Attributes

@@ -284,7 +284,7 @@ class DCLClassifier(
 
         Returns
         -------
-        ndarray of shape (n_rows, n_features_in_)
+        ndarray of shape (n_rows, n_columns)
             For several attributes, there is a last axis for those.
         """
         inference = self._inference()

@@ -89,7 +89,7 @@ def test_operating_point():
 
 
 def test_the_columns_behind_a_row():
-    frame = pd.DataFrame(X, columns=[*NAMES, *"cde"])
+    frame = pd.DataFrame(X, columns=[*NAMES.tolist(), *"cde"])
     model = quick(max_epochs=10).fit(frame, Y)
     ax = plots.AttributeDisplay.from_estimator(model, frame, row=110).ax_
     assert_allclose(

@@ -22,7 +22,7 @@ def test_it_is_off_in_presets_and_with_a_users_backbone():
     X, y = blobs()
     assert quick().fit(X, y).config_.blend == "trees"
     for model in presets.dcl(max_epochs=1), quick(backbone=small_module()), quick(blend=None):
-        assert model.fit(X, y).config_.blend is None is model.net_.module_.blend
+        assert model.fit(X, y).config_.blend is None is model.net_.module_.heads[0].blend
 
 
 def test_trees_find_sharp_local_structure():

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -238,3 +239,14 @@ def test_messy_frames_give_their_known_risk(disguise, step, copies, seed):
     other_unit = pd.DataFrame({"x": z.clip(-0.5) * 3600, "kind": np.char.upper(kind)})
     again = DCLClassifier(random_state=0).fit(other_unit, y).predict_proba(other_unit)[:, 1]
     assert np.abs(again - found).mean() < 0.025
+
+
+@pytest.mark.parametrize("code", [-999, 9999])
+def test_a_sentinel_is_read_as_a_gap_with_a_flag_of_its_own(code):
+    X = np.c_[SIGNAL, np.where(NOISE > 0.5, np.nan, np.arange(len(SIGNAL)) % 7)]
+    coded = np.nan_to_num(X, nan=code)
+    readers = [quick().fit(own, RARE).net_.reader for own in (X, coded)]
+    assert readers[1].features.sentinels[1] == code
+    assert_allclose(
+        *(r.features(torch.tensor(x)) for r, x in zip(readers, (X, coded), strict=True)), atol=1e-5
+    )

@@ -10,14 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs, quick
+from scipy.linalg import block_diag
 from scipy.optimize import minimize
 from scipy.special import log_softmax
+from sklearn.base import clone
 from sklearn.metrics import confusion_matrix, log_loss, recall_score
 from sklearn.model_selection import cross_val_score
 from skorch.callbacks import EarlyStopping
 
 from skimbal import DCLClassifier, presets
-from skimbal._decisions._calibration import _prior_precision, calibrate
+from skimbal._decisions._calibration import calibrate
+from skimbal._inputs import Bands, group_by_width
 
 RARE, RARE_TEST = (blobs((n * 49, n), apart=1.5, seed=seed) for n, seed in ((100, 0), (400, 1)))
 
@@ -186,7 +189,8 @@ def test_calibration_matches_a_general_optimiser(seed, c, sharp):
     y = np.r_[np.arange(c), rng.integers(0, c, 40)]
     z, w = (rng.normal(size=(len(y), c)) + 2 * np.eye(c)[y]) * sharp, rng.uniform(0.5, 2, len(y))
     counts = torch.tensor(rng.integers(1, 500, (1, c))).double()
-    precision = _prior_precision(counts, counts > 0)[0].numpy()
+    rarity = np.log(counts[0].numpy()) - np.log(counts[0].numpy()).mean()
+    precision = np.linalg.inv(block_diag(1, 0.4**2 * np.eye(c) + 0.3**2 * np.outer(rarity, rarity)))
     evidence = c**2 / (1 / np.bincount(y)).sum()
 
     def objective(theta):
@@ -202,3 +206,59 @@ def test_calibration_matches_a_general_optimiser(seed, c, sharp):
         torch.tensor(z)[:, None], torch.tensor(y)[:, None], torch.tensor(w), counts
     )
     assert_allclose(np.r_[scale[0], bias[0]], slow, atol=5e-3)
+
+
+def wide_and_narrow():
+    X, wide = blobs([8] * 150, width=75, apart=6)
+    Y = np.c_[X[:, 0] > 1, wide, np.digitize(X[:, 1], [-1, 1]), X[:, 2] > 1].astype(float)
+    Y[::7, 1] = Y[::5, 0] = np.nan
+    return X, Y
+
+
+def test_attributes_are_not_padded_to_a_far_wider_one():
+    X, Y = wide_and_narrow()
+    model = DCLClassifier(random_state=0).fit(X, Y)
+    assert [head.shape[1:] for head in model.net_.module_.heads] == [(1, 150), (3, 3)]
+    assert [own.shape[1] for own in model.predict_proba(X)] == [2, 150, 3, 2]
+    assert ((model.predict(X) == Y).sum(0) / np.isfinite(Y).sum(0) > 0.85).all()
+
+
+@pytest.mark.parametrize("loss_scheduler", [None, 0.5])
+@pytest.mark.parametrize("loss", ["balanced_softmax", "ldam"])
+def test_bands_give_the_losses_of_padded_attributes(loss, loss_scheduler):
+    X, Y = wide_and_narrow()
+    settings = {"loss": loss, "loss_scheduler": loss_scheduler, "sampling_scheduler": 0.5}
+    model = quick(n_members=2, sampling="draw", max_epochs=1, **settings).fit(X, Y)
+    network, objective = model.net_.module_, model.net_.criterion_
+    data = clone(model)._read(X, Y, None, None, None, None)
+    rows = data.whole(2)[np.arange(64)]
+    (logits, embedding), target = network(rows.features()), torch.from_numpy(rows.targets())
+    padded = network.padded(logits.flatten(0, 1)).unflatten(0, (64, 2))
+    shown = torch.zeros(2, 4, 150)
+    for band, own in zip(network.bands, objective.shown, strict=True):
+        shown[:, band.attributes, : own.shape[1]] = own.unflatten(0, (2, -1))
+    expected = objective._losses(padded, embedding, target, shown.flatten(0, 1))
+    torch.testing.assert_close(objective(network, logits, embedding, target), expected)
+
+
+def test_bands_decide_as_padded_attributes_do():
+    X, Y = wide_and_narrow()
+    costs = [[[0, 1], [9, 0]], 1 - np.eye(150), 1 - np.eye(3), [[0, 5], [1, 0]]]
+    model = quick().fit(X, Y)
+    for params in {"cost_matrix": costs}, {"operating_point": {"recall": 0.9}}:
+        own = changed(model, **params)
+        codes, proba = own._decide_in_torch(own._forward(X))
+        assert_array_equal(own.predict(X), own._labels.decode(codes.numpy()))
+        for j, found in enumerate(own.predict_proba(X)):
+            assert_allclose(found, proba[:, j, : found.shape[1]], atol=1e-9)
+    assert model.explain(X[:1]).shape == (1, 75, 4)
+
+
+@given(st.lists(st.sampled_from([2, 3, 40, 300, 2000]), min_size=1, max_size=12))
+def test_bands_hold_every_attribute_with_little_padding(sizes):
+    bands = Bands(sizes, group_by_width(sizes))
+    table = torch.rand(len(sizes), max(sizes))
+    logits = bands.join([band.of(table)[None] for band in bands])
+    assert logits.numel() <= 2 * sum(sizes) + 256 * len(bands)
+    for own, row, size in zip(bands.by_attribute(bands.split(logits)), table, sizes, strict=True):
+        assert own[0].equal(row[:size])

@@ -24,6 +24,7 @@ from skimbal import (
 
 TWO, THREE = blobs(), blobs((60, 30, 20))
 ROWS, CLASSES, TABLE = described()
+WIDE = blobs([3] * 140)
 
 
 def assert_same(model, X, path, atol=1e-4):
@@ -37,6 +38,9 @@ def assert_same(model, X, path, atol=1e-4):
             expected = getattr(model, methods.get(output.name, "transform"))(rows)
             if output.name == "label":
                 assert_array_equal(values, expected)
+            elif isinstance(expected, list):  # attributes of several sizes, which ONNX pads
+                for j, own in enumerate(expected):
+                    assert_allclose(values[:, j, : own.shape[1]], own, atol=atol)
             else:
                 assert_allclose(values, expected, atol=atol)
 
@@ -48,6 +52,7 @@ def assert_same(model, X, path, atol=1e-4):
         (quick(cost_matrix=np.tri(3).T * 4 + 1 - 5 * np.eye(3), n_members=1), *THREE),
         (quick(backbone=small_module(norm=True), loss_scheduler=0.1), TWO[0], TWO[1] > 0),
         (quick(), TWO[0], (TWO[0][:, :3] > 0.5).astype(int)),
+        (quick(n_members=1), WIDE[0], np.c_[WIDE[0][:, 0] > 0, WIDE[1], WIDE[0][:, 1] > 1]),
         (quick(TripletFeatureExtractor, blend="discriminant"), *THREE),
         (make_pipeline(SMOTE(), quick(TripletFeatureExtractor), CostSensitiveSVC()), *TWO),
         (make_pipeline(StandardScaler(), CostSensitiveSVC(calibration=True)), *THREE),

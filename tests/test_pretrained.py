@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from torch import nn
 
 import skimbal
-from skimbal import CostSensitiveSVC, DCLClassifier, PretrainedFeatures
+from skimbal import CostSensitiveSVC, DCLClassifier, PretrainedFeatures, TripletFeatureExtractor
 from skimbal._base._images import automatic_image_backbone
 from skimbal._inputs import ImageReader
 from skimbal.backbones import FOUNDATION_MODEL, NamedBackbone
@@ -152,3 +152,13 @@ def test_products_resize_and_pool_as_torch_does(mode, as_built):
     slow = nn.functional.interpolate(x, (46, 69), mode=mode, antialias=True)
     torch.testing.assert_close(backbone._prepare(x), slow)
     torch.testing.assert_close(grid_means(x, 7), nn.functional.adaptive_avg_pool2d(x, 7))
+
+
+def test_fit_transform_sees_each_image_once(small_vit, monkeypatch):
+    X, y = pictures((150, 50), (32, 32, 3))
+    X, y, seen, forward = np.r_[X, X[:5]], np.r_[y, y[:5]], [], NamedBackbone.forward
+    monkeypatch.setattr(NamedBackbone, "forward", lambda *a: seen.append(len(a[1])) or forward(*a))
+    model = quick(TripletFeatureExtractor, backbone__size=28, precision="float32")
+    features = model.fit_transform(X, y)
+    assert 200 <= sum(seen) < 210
+    assert_allclose(features, model.transform(X), atol=1e-3)

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 from samples import blobs, quick
 from sklearn.metrics import recall_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import normalize
 
 from skimbal import CostSensitiveSVC, TripletFeatureExtractor, presets
+from skimbal._triplet._retrieval import log_ranks
 
 
 @pytest.mark.parametrize("n_components", [1, 2, 13, 64])
@@ -51,3 +54,40 @@ def test_the_papers_recipe_trains_the_softmax_and_then_triplets_alone():
     assert history[5:, "train_loss"] == history[5:, "triplet_loss"]
     assert pipeline["svm"].n_features_in_ == 512 and pipeline["svm"].C == 2
     assert pipeline.score(*blobs(seed=1)) > 0.85
+
+
+def identities(n, seed=0):
+    rng, y = np.random.default_rng(seed), np.arange(n).repeat(2)
+    traits = rng.normal(size=(n, 10))[y] + 0.2 * rng.normal(size=(2 * n, 10))
+    return np.c_[traits, rng.normal(size=(2 * n, 10))] @ rng.normal(size=(20, 20)), y
+
+
+def test_retrieval_stops_on_held_out_identities_and_finds_new_ones():
+    X, y = identities(350)
+    model = TripletFeatureExtractor(class_pull=0, random_state=0).fit(X[:400], y[:400])
+    losses = model.history_[:, "valid_loss"]
+    assert losses[model.net_.state_.best_epoch - 1] == min(losses)
+    ranks = [
+        log_ranks(torch.tensor(own), torch.tensor(y[400:]))
+        for own in (X[400:], model.transform(X[400:]))
+    ]
+    raw, learned = ((own == 0).float().mean() for own in ranks)
+    assert raw < 0.3 and learned > 0.6
+
+
+def test_an_identity_is_held_out_whole():
+    X, y = identities(100)
+    data = TripletFeatureExtractor()._read(X, y, None, None, None, None)
+    trains, tests = data.splitter.by_class().split(2, 0.1, np.random.default_rng(0))
+    for train, test in zip(trains.T, tests.T, strict=True):
+        assert test.sum() == 20 and not set(data.rows.y[train]) & set(data.rows.y[test])
+
+
+def test_log_ranks_match_a_sorted_search():
+    rng = np.random.default_rng(0)
+    unit, y = normalize(rng.normal(size=(40, 3))), rng.integers(0, 20, 40)
+    expected = []
+    for i in range(40):
+        found = [y[j] for j in np.argsort(-unit @ unit[i]) if j != i]
+        expected += [np.log(1 + found.index(y[i]))] if y[i] in found else []
+    assert_allclose(log_ranks(torch.tensor(unit), torch.tensor(y)), expected, rtol=1e-6)

@@ -34,6 +34,8 @@ class TrainingData:
     labels: Labels
     splitter: Splitter
     keys: NDArray
+    #: Where each row that was given is among these; None if some were left out.
+    places: NDArray | None
     #: The user's ``X_val`` and ``y_val``.
     valid: Rows | None = None
 
@@ -64,7 +66,9 @@ class TrainingData:
         splitter = Splitter.for_data(keys, codes, weights[used], *looks, *told)
         rows = Rows.of(reader, source)[used[splitter.index]]
         rows.codes, rows.weights, rows.groups = splitter.codes, splitter.weights, splitter.groups
-        return cls(reader, rows, labels, splitter, keys[splitter.index])
+        distinct = keys[splitter.index]
+        places = np.searchsorted(distinct, keys) if len(used) == len(source) else None
+        return cls(reader, rows, labels, splitter, distinct, places)
 
     def fit_reader(self, X: Any) -> None:
         """Let the reader learn its scaling, and what categories and texts say about the labels."""

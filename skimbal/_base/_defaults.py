@@ -11,6 +11,8 @@ from skimbal._training import Rows, TrainConfig
 
 # The size up to which a table counts as small.
 _SMALL = 15_000
+# The size from which a binary target can teach wide layers, and fine periodic features.
+_LARGE = 200_000
 
 
 def _size(n_rows: int, sizes: list[int]) -> int:
@@ -25,14 +27,16 @@ def _mlp_width(n_rows: int, sizes: list[int]) -> int:
         return 128
     if n_outputs > 64 or (n_outputs > 1 and size > 200_000):
         return 256
-    return 64 if size < _SMALL and n_outputs <= 8 else 128
+    return 64 if size < (_LARGE if n_outputs == 1 else _SMALL) and n_outputs <= 8 else 128
 
 
 def mlp_options(n_rows: int, sizes: list[int], n_continuous: int) -> dict[str, Any]:
     """Return the MLP's shape. A large table can afford to resolve each column more finely."""
     options: dict[str, Any] = {"hidden": [_mlp_width(n_rows, sizes)] * 2}
     if n_rows >= _SMALL and n_continuous <= 32:
-        options.update(n_frequencies=min(16, 256 // max(n_continuous, 1)), max_frequency=30.0)
+        options["max_frequency"] = 8.0
+        if options["hidden"][0] > 64:
+            options.update(n_frequencies=min(16, 256 // max(n_continuous, 1)), max_frequency=30.0)
     return options
 
 
@@ -42,8 +46,10 @@ def table_defaults(shape: tuple[int, ...], sizes: list[int], backbone: str) -> T
     steps = np.clip(300 * math.sqrt(_size(n_rows, sizes) / 3000), 300, 4000)
     if max(sizes) > 64:  # a discriminant learns each class's few rows sooner
         steps = min(steps, max(300, n_rows // 40))
+    small, narrow = _size(n_rows, sizes) < _SMALL, _mlp_width(n_rows, sizes) == 64
     n_epochs = 10 if steps < 1000 else 20
-    small = _size(n_rows, sizes) < _SMALL
+    if narrow and not small:  # more steps would only fit the noise
+        steps, n_epochs = 0.7 * steps, 6
     batch_size = int(np.clip(2 ** math.ceil(math.log2(n_rows)), 32, 128 if small else 256))
     packed = backbone in ("mlp", "linear")
     return TrainConfig(
@@ -53,7 +59,7 @@ def table_defaults(shape: tuple[int, ...], sizes: list[int], backbone: str) -> T
         max_epochs=n_epochs,
         epoch_size=round(steps / n_epochs) * batch_size,
         augment="swap" if backbone == "mlp" else None,
-        n_members=(8 if _mlp_width(n_rows, sizes) == 64 else 4) if packed else 1,
+        n_members=(8 if small and narrow else 4) if packed else 1,
         averaging=0.97,
         patience=n_epochs // 3,
     )
@@ -61,7 +67,7 @@ def table_defaults(shape: tuple[int, ...], sizes: list[int], backbone: str) -> T
 
 def automatic_blend(shape: tuple[int, ...], sizes: list[int]) -> str | None:
     """Return the second family for a table: trees, unless there are many classes or features."""
-    if len(shape) > 1 or len(sizes) > 4 or shape[0] > 2048:
+    if len(shape) > 1 or (len(sizes) > 4 and max(sizes) <= 64) or shape[0] > 2048:
         return None
     return "trees" if max(sizes) <= 10 and shape[0] <= 1024 else "discriminant"
 

@@ -2,7 +2,8 @@
 
 import copy
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -157,14 +158,27 @@ class NeuralEstimator(Estimator):
         -------
         self
         """
+        with self._fitting_to(X, y, sample_weight, groups, X_val, y_val) as data:
+            self._fit(data)
+        return self
+
+    @contextmanager
+    def _fitting_to(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+    ) -> Iterator[TrainingData]:
         with self._fitting(), safe_threads(), explain_out_of_memory(_MEMORY_ADVICE):
             device = resolve_device(self.device)
             data = self._read(X, labels_of(X, y), sample_weight, groups, X_val, y_val)
             self._labels = data.labels
             self._start(data, device)
             data.rows.source = data.rows.source.to(device)
-            self._fit(data)
-        return self
+            yield data
 
     def _fit(self, data: TrainingData) -> None:
         raise NotImplementedError

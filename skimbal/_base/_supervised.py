@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from sklearn.utils._param_validation import StrOptions
-from torch import nn
+from torch import Tensor, nn
 
 from skimbal import _params
 from skimbal._base._classifier import (
@@ -47,14 +47,17 @@ class SupervisedEstimator(NeuralEstimator):
         "blend": [StrOptions({"auto", *FAMILIES}), None],
     }
 
-    def _choose(self, data: TrainingData, most_members: int = 8) -> tuple[nn.Module, TrainConfig]:
-        """Return the backbone, and the defaults that suit it and the data."""
+    def _choose(
+        self, data: TrainingData, most_members: int = 8, mlp: dict[str, Any] | None = None
+    ) -> tuple[nn.Module, TrainConfig]:
+        """Return the backbone and the defaults that suit the data; ``mlp`` is an MLP's own."""
         sizes, shape, n_rows = data.labels.sizes, data.reader.shape, data.splitter.n_independent
         chosen = self._choose_backbone(data, self.backbone, "details", frozen=False)
         frozen, options = bool(chosen.freeze_epochs), chosen.backbone_options
         defaults = table_defaults((n_rows, *shape), sizes, chosen.backbone)
         if chosen.backbone == "mlp":
-            options |= mlp_options(n_rows, sizes, len(options.get("continuous", ()))) | options
+            mlp = mlp or mlp_options(n_rows, sizes, len(options.get("continuous", ())))
+            options |= mlp | options
         automatic_backbone = str(unpack(self.backbone)[0]) == "auto"
         automatic = defaults.n_members
         if len(shape) == 3:
@@ -84,13 +87,12 @@ class SupervisedEstimator(NeuralEstimator):
             blend="discriminant" if frozen else blend,
         )
 
-    def _encoded(self, data: TrainingData, backbone: nn.Module) -> TrainingData:
-        """Return the data as features, if the backbone stays frozen and nothing is augmented."""
+    def _encode_if_frozen(self, data: TrainingData, backbone: nn.Module) -> None:
+        """Turn the data into features, if the backbone stays frozen and nothing is augmented."""
         config = self.config_
-        if not config.pretrained or config.freeze_epochs < config.max_epochs or config.augment:
-            return data
-        valid = data.valid and self._encode(backbone, data.valid)
-        return replace(data, rows=self._encode(backbone, data.rows), valid=valid)
+        if config.pretrained and config.freeze_epochs >= config.max_epochs and not config.augment:
+            data.rows = self._encode(backbone, data.rows)
+            data.valid = data.valid and self._encode(backbone, data.valid)
 
     def _encode(self, backbone: nn.Module, rows: Rows) -> Rows:
         if rows.encoded or len(rows.shape) == 2:
@@ -115,11 +117,18 @@ class SupervisedEstimator(NeuralEstimator):
             backbone = net.module_.backbone
             train, valid = self._encode(backbone, train), valid and self._encode(backbone, valid)
             logits = add_blend(net, family, train, valid, logits)
-        self._calibration, self._curves = calibrate(net, valid, logits), []
+        self._calibrations, self._curves = calibrate(net, valid, logits), []
         if valid is not None and logits is not None:
             units = valid.groups if data.splitter.grouped else np.arange(len(valid))
-            scores = self._calibration(logits), valid.codes, valid.weights, units
+            pairs = net.module_.bands.pad(self._calibrated(logits), width=2)
+            scores = pairs, valid.codes, valid.weights, units
             self._curves = held_out_curves(*scores, data.labels, net.criterion_.counts.numpy())
+
+    def _calibrated(self, logits: Tensor) -> Tensor:
+        """Return logits that are calibrated for equally frequent classes."""
+        bands = self.net_.module_.bands
+        pairs = zip(self._calibrations, bands.split(logits), strict=True)
+        return bands.join([calibration(own) for calibration, own in pairs])
 
     def _refit(self, data: TrainingData, train: Rows, untrained: ClassifierNetwork) -> None:
         """If ``cv`` kept rows from every member, train on all rows for as long as was best."""
@@ -133,17 +142,17 @@ class SupervisedEstimator(NeuralEstimator):
             rows, epochs=first.state_.best_epoch or first.state_.epoch, checkpoint=path
         )
         untrained.settings["views"] = self.config_.views
-        if blend := first.module_.settings["blend"]:
-            add_blend(
-                self.net_, blend["family"], self._encode(untrained.backbone, rows), None, None
-            )
-            untrained.settings["blend"] = blend
+        if family := self.config_.blend:
+            add_blend(self.net_, family, self._encode(untrained.backbone, rows), None, None)
+            for head, judged in zip(untrained.heads, first.module_.heads, strict=True):
+                head.factors = judged.factors
 
     def _get_state(self) -> State:
         curves = [curve and vars(curve) for curve in self._curves]
-        return super()._get_state() | {"calibration": vars(self._calibration), "curves": curves}
+        calibrations = list(map(vars, self._calibrations))
+        return super()._get_state() | {"calibrations": calibrations, "curves": curves}
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
-        self._calibration = Calibration(**state["calibration"])
+        self._calibrations = [Calibration(**own) for own in state["calibrations"]]
         self._curves = [curve and HeldOutCurve(**curve) for curve in state["curves"]]

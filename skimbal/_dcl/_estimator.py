@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar
@@ -22,7 +23,7 @@ from skimbal._dcl._explanation import ShapleyValues
 from skimbal._dcl._objective import CurriculumObjective
 from skimbal._decisions import DecisionRule
 from skimbal._device import seeded
-from skimbal._inputs import TableReader, class_counts, labels_of
+from skimbal._inputs import TableReader, class_counts, group_by_width, labels_of
 from skimbal._params import AUTO, Configured, or_auto, unpack
 from skimbal.losses import CrossEntropy, get_loss
 from skimbal.metrics import mean_balanced_accuracy
@@ -161,9 +162,11 @@ class DCLClassifier(
 
         with seeded(self.config_.seed):
             backbone, defaults = self._choose(data)
-            network = ClassifierNetwork(
-                backbone, labels.sizes, defaults.n_members, width, cosine_scale=loss.cosine_scale
-            )
+            head: dict[str, Any] = {
+                "cosine_scale": loss.cosine_scale,
+                "groups": group_by_width(labels.sizes),
+            }
+            network = ClassifierNetwork(backbone, labels.sizes, defaults.n_members, width, **head)
         config = self._configure(
             defaults,
             sampling=or_auto(self.sampling, "select" if labels.multi else "draw"),
@@ -172,7 +175,7 @@ class DCLClassifier(
             calibration=bool(self.calibration),
             blend=or_auto(self.blend, defaults.blend if self.calibration else None),
         )
-        data = self._encoded(data, backbone)
+        self._encode_if_frozen(data, backbone)
         train, valid = self._split(data, wanted=bool(self.calibration))
         triplets = self.loss_scheduler, self.margin, self.n_hard, self.anchors
         objective = CurriculumObjective(
@@ -199,8 +202,11 @@ class DCLClassifier(
         return math.prod(self.net_.module_.embedding_shape)
 
     def _finish(self, logits: Tensor, embedding: Tensor) -> Tensor:
+        return self.net_.module_.padded(self._logits(logits, embedding))
+
+    def _logits(self, logits: Tensor, embedding: Tensor) -> Tensor:
         as_trained = self.prior is None and not isinstance(self.class_weight, str)
-        return logits.mean(1).double() if as_trained else self._calibration(logits.mean(1))
+        return logits.mean(1).double() if as_trained else self._calibrated(logits.mean(1))
 
     def _rule(self) -> DecisionRule:
         settings = (
@@ -219,14 +225,13 @@ class DCLClassifier(
             return codes[:, 0], proba[:, 0]
         return codes, proba if isinstance(self.classes_, list) else proba[..., 1]
 
-    def _arrange(self, values: NDArray, binary: Any) -> Any:
-        """Lay (rows, attributes, classes) out as scikit-learn expects."""
-        sizes = self._labels.sizes
-        if not self._labels.multi:
-            return values[:, 0]
-        if set(sizes) == {2}:
-            return binary
-        return [values[:, j, :size] for j, size in enumerate(sizes)]
+    def _by_attribute(
+        self, step: Callable[[DecisionRule, Tensor], Tensor], X: Any
+    ) -> list[NDArray]:
+        """Return what a step of the decision rule makes of each attribute's logits."""
+        logits, rule, network = self._forward(X, self._logits), self._rule(), self.net_.module_
+        parts = [step(rule.of(band), own) for band, _, own in network.parts(logits)]
+        return [own.numpy() for own in network.bands.by_attribute(parts)]
 
     def decision_function(self, X: Any) -> Any:
         """Return logits under ``prior``; for two classes, the log odds of the second.
@@ -236,14 +241,11 @@ class DCLClassifier(
         ndarray of shape (n_rows,), (n_rows, n_classes) or (n_rows, n_attributes), or a list
             A list holds an array for each attribute, when they are not all binary.
         """
-        balanced = self._forward(X)
-        logits = self._rule().scores(balanced).numpy()
-        odds = logits[..., 1] - logits[..., 0]
-        return (
-            odds[:, 0]
-            if self._labels.sizes == [2] and not self._labels.multi
-            else self._arrange(logits, odds)
-        )
+        scores = self._by_attribute(DecisionRule.scores, X)
+        if set(self._labels.sizes) == {2}:
+            odds = np.stack([own[:, 1] - own[:, 0] for own in scores], axis=1)
+            return odds if self._labels.multi else odds[:, 0]
+        return scores if self._labels.multi else scores[0]
 
     def predict_proba(self, X: Any) -> Any:
         """Return class probabilities: real frequencies, unless you give a ``prior``.
@@ -254,10 +256,10 @@ class DCLClassifier(
             Three or more binary attributes give the probability of their second class. Others
             give a list with an array for each attribute.
         """
-        logits = self._forward(X)
-        proba = self._rule().probabilities(logits).numpy()
-        as_list = self._labels.multi and isinstance(self.classes_, list)
-        return self._arrange(proba, list(proba.swapaxes(0, 1)) if as_list else proba[..., 1])
+        proba = self._by_attribute(DecisionRule.probabilities, X)
+        if not self._labels.multi:
+            return proba[0]
+        return proba if isinstance(self.classes_, list) else np.stack(proba, axis=1)[..., 1]
 
     def predict(self, X: Any) -> NDArray:
         """Return the likeliest class under ``prior``, or with a ``cost_matrix`` the cheapest.
@@ -266,8 +268,8 @@ class DCLClassifier(
         -------
         ndarray of shape (n_rows,) or (n_rows, n_attributes)
         """
-        logits = self._forward(X)
-        return self._labels.decode(self._rule().decide(logits).numpy())
+        codes = self._by_attribute(DecisionRule.decide, X)
+        return self._labels.decode(np.stack(codes, axis=1))
 
     def explain(self, X: Any, label: Any = None) -> NDArray:
         """Return each column's Shapley value: what it adds to ``decision_function``, in log odds.

@@ -63,11 +63,25 @@ class CurriculumObjective(ClassifierObjective):
     def forward(
         self, network: ClassifierNetwork, logits: Tensor, embedding: Tensor, target: Tensor
     ) -> tuple[Tensor, ...]:
+        bands = network.bands
+        if len(bands) == 1:
+            return self._losses(logits, embedding, target, self.shown[0])
+        by_member, losses = target.unflatten(1, (self.n_members, -1)), []
+        for band, own, shown in zip(bands, bands.split(logits), self.shown, strict=True):
+            part = embedding[:, :, band.attributes] if self.triplet_weight else embedding
+            losses.append(
+                self._losses(own, part, by_member[..., band.attributes].flatten(1), shown)
+            )
+        return tuple(torch.stack(terms).sum() for terms in zip(*losses, strict=True))
+
+    def _losses(
+        self, logits: Tensor, embedding: Tensor, target: Tensor, shown: Tensor
+    ) -> tuple[Tensor, ...]:
         if self.plain:  # the same as the loss object, in one call
             classification = F.cross_entropy(logits.flatten(1), target.view(-1))
         else:
-            weight = selective_weights(target, self.shown) if self.sampling == "select" else None
-            classification = self.loss(logits.flatten(1, 2), target, self.shown, weight)
+            weight = selective_weights(target, shown) if self.sampling == "select" else None
+            classification = self.loss(logits.flatten(1, 2), target, shown, weight)
         if not self.triplet_weight:
             return classification, classification, torch.zeros_like(classification)
         triplets = easy_anchor_triplet_loss(

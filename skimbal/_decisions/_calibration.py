@@ -12,8 +12,8 @@ from torch import Tensor
 _SCALE_DOUBT, _RARITY_DOUBT, _CLASS_DOUBT = 1.0, 0.3, 0.4
 # However badly the held-out rows were ranked, the logits keep their order and some of their size.
 _SMALLEST_SCALE = 0.05
-# Newton's method takes time cubic in the classes. With more than these, logits stay as they are.
-_MOST_CLASSES = 2000
+# Newton's method takes time cubic in its unknowns, so more classes than these get no own biases.
+_MOST_CLASSES, _MOST_IF_ROUGH = 2000, 128
 
 
 @dataclass
@@ -31,20 +31,11 @@ class Calibration:
         weights: NDArray,
         counts: Tensor,
         offset: Tensor,
-        n_steps: int = 20,
+        rough: bool = False,
     ) -> tuple[Self, float]:
         """Calibrate held-out logits, which ``offset`` nearly does; also return their loss."""
-        scale, bias, loss = torch.ones(len(counts), 1).double(), torch.zeros_like(offset), 0.0
-        # Attributes are padded to the widest. Those of like width are solved together, without it.
-        used = (counts > 0) * torch.arange(1, counts.shape[1] + 1)
-        widths = (2 ** used.amax(1).clamp_min(2).log2().ceil()).long().clamp_max(counts.shape[1])
-        for width in widths.unique().tolist():
-            own = widths == width
-            held_out = logits[:, own, :width] + offset[own, :width], torch.from_numpy(codes)[:, own]
-            scale[own], bias[own, :width], mean = calibrate(
-                *held_out, torch.from_numpy(weights), counts[own, :width], n_steps
-            )
-            loss += mean * float(own.double().mean())
+        held_out = logits + offset, torch.from_numpy(codes), torch.from_numpy(weights)
+        scale, bias, loss = calibrate(*held_out, counts, rough)
         return cls(scale.numpy(), (bias + scale * offset).numpy()), loss
 
     def __call__(self, logits: Tensor) -> Tensor:
@@ -74,41 +65,43 @@ def balanced_shares(codes: ArrayLike, weights: ArrayLike, n_classes: int) -> tup
 
 
 def calibrate(
-    logits: Tensor, codes: Tensor, weights: Tensor, counts: Tensor, n_steps: int = 20
+    logits: Tensor, codes: Tensor, weights: Tensor, counts: Tensor, rough: bool = False
 ) -> tuple[Tensor, Tensor, float]:
     """Return every attribute's scale and biases, by Newton's method, and their balanced log loss.
 
     ``logits`` is (rows, attributes, classes), ``codes`` is (rows, attributes) with -1 for no
     label, and ``counts`` is the classes' sizes in training. The fewer rows of the rare classes
-    were held out, the nearer the result stays to scale 1 and bias 0.
+    were held out, the nearer the result stays to scale 1 and bias 0. A ``rough`` result is good
+    enough to compare epochs by.
     """
     n_classes = logits.shape[2]
     z = logits.permute(1, 2, 0).double().contiguous()  # (attributes, classes, rows)
     z = z - z.amax(1, keepdim=True)
     truth, weight, evidence, unknown = balanced_shares(codes, weights, n_classes)
-    if n_classes > _MOST_CLASSES:
-        loss = -(weight * truth * z.log_softmax(1)).sum((1, 2)).mean()
-        return z.new_ones(len(z), 1), z.new_zeros(len(z), n_classes), float(loss)
-    precision = _prior_precision(counts.double(), truth.any(2))
-    start = torch.zeros(len(z), n_classes + 1, dtype=z.dtype)
+    # The unknowns are the scale, and factors on these biases that are 0 give or take 1.
+    basis = _bias_basis(counts.double(), truth.any(2), _MOST_IF_ROUGH if rough else _MOST_CLASSES)
+    start = torch.zeros(len(z), 1 + basis.shape[2], dtype=z.dtype)
     start[:, 0] = 1
+    precision = 1 + start * (_SCALE_DOUBT**-2 - 1)
 
     def evaluate(theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        log_p = torch.addcmul(theta[:, 1:, None] + unknown, theta[:, :1, None], z).log_softmax(1)
+        bias = basis @ theta[:, 1:, None] + unknown
+        log_p = torch.addcmul(bias, theta[:, :1, None], z).log_softmax(1)
         loss = -(weighted_truth * log_p).sum((1, 2))
-        away = (theta - start)[..., None]
-        return evidence[:, 0] * loss + (away.mT @ precision @ away)[:, 0, 0] / 2, loss, log_p
+        return evidence[:, 0] * loss + (precision * (theta - start) ** 2).sum(1) / 2, loss, log_p
 
     weighted_truth = weight * truth
-    true_moments = torch.cat([(weighted_truth * z).sum((1, 2))[:, None], weighted_truth.sum(2)], 1)
+    true_moments = torch.cat(
+        [(weighted_truth * z).sum((1, 2))[:, None], (weighted_truth.sum(2)[:, None] @ basis)[:, 0]],
+        1,
+    )
     theta = start.clone()
     theta[:, 0] = 0.5  # too flat is a safer start for Newton's method than too sharp
     value, loss, log_p = evaluate(theta)
-    for _ in range(n_steps):
-        moments, hessian = _moments(log_p.exp(), z, weight)
-        gradient = evidence * (moments - true_moments)
-        gradient += (precision @ (theta - start)[..., None])[..., 0]
-        hessian = evidence[..., None] * hessian + precision
+    for _ in range(5 if rough else 20):
+        moments, hessian = _moments(log_p.exp(), z, weight, basis)
+        gradient = evidence * (moments - true_moments) + precision * (theta - start)
+        hessian = evidence[..., None] * hessian + precision.diag_embed()
         step = torch.linalg.solve(hessian, gradient)
         if (excess := (step[:, :1] - theta[:, :1] + _SMALLEST_SCALE).clamp_min(0)).any():
             along = torch.linalg.solve(hessian, start)  # the best step that stops at the bound
@@ -122,26 +115,24 @@ def calibrate(
                 break
             step = torch.where(worse[:, None], step / 3, step)
         theta, (value, loss, log_p) = theta - step, trial
-    return theta[:, :1], theta[:, 1:], float(loss.mean())
+    return theta[:, :1], (basis @ theta[:, 1:, None])[..., 0], float(loss.mean())
 
 
-def _moments(p: Tensor, z: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the weighted mean and covariance of (logit, one-hot class) under the model."""
-    mean_z = (p * z).sum(1, keepdim=True)
-    weighted = p * weight
-    cross = weighted * (z - mean_z)
-    hessian = p.new_empty(len(p), p.shape[1] + 1, p.shape[1] + 1)
-    hessian[:, 0, 0] = (cross * z).sum((1, 2))
-    hessian[:, 0, 1:] = hessian[:, 1:, 0] = cross.sum(2)
-    hessian[:, 1:, 1:] = torch.diag_embed(weighted.sum(2)) - weighted @ p.mT
-    return torch.cat([(mean_z * weight).sum(2), weighted.sum(2)], 1), hessian
+def _moments(p: Tensor, z: Tensor, weight: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the weighted mean and covariance of a class's (logit, basis) under the model."""
+    pz = p * z
+    means = torch.cat([pz.sum(1, keepdim=True), basis.mT @ p], 1)  # of each row
+    squares = means.new_empty(len(p), means.shape[1], means.shape[1])
+    squares[:, :1, :1] = (pz * z).sum(1, keepdim=True) @ weight.mT
+    squares[:, 0, 1:] = squares[:, 1:, 0] = (basis.mT @ (pz @ weight.mT))[..., 0]
+    squares[:, 1:, 1:] = basis.mT @ (basis * (p @ weight.mT))
+    return (means * weight).sum(2), squares - (means * weight) @ means.mT
 
 
-def _prior_precision(counts: Tensor, present: Tensor) -> Tensor:
+def _bias_basis(counts: Tensor, present: Tensor, most: int) -> Tensor:
+    """Return (attributes, classes, biases): one by the classes' sizes, and one for each class."""
     rarity = torch.where(counts > 0, counts.log(), 0)
     rarity = rarity - (rarity * present).sum(1, keepdim=True) / present.sum(1, True).clamp_min(1)
-    n = counts.shape[1] + 1
-    covariance = torch.eye(n, dtype=counts.dtype).repeat(len(counts), 1, 1) * _CLASS_DOUBT**2
-    covariance[:, 0, 0] = _SCALE_DOUBT**2
-    covariance[:, 1:, 1:] += _RARITY_DOUBT**2 * rarity[:, :, None] * rarity[:, None]
-    return torch.linalg.inv(covariance)
+    n = counts.shape[1]
+    own = torch.eye(n, n * (n <= most), dtype=counts.dtype).expand(len(counts), -1, -1)
+    return torch.cat([_RARITY_DOUBT * rarity[..., None], _CLASS_DOUBT * own], 2)

@@ -1,7 +1,8 @@
 """Probabilities and decisions from logits that are calibrated for equally frequent classes."""
 
+import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from skimbal._decisions._operating_point import HeldOutCurve, check_operating_point
 from skimbal._decisions._priors import for_each_attribute, log_prior
-from skimbal._inputs import Labels
+from skimbal._inputs import Band, Labels
 from skimbal._params import or_auto
 from skimbal.costs import align_costs
 
@@ -80,6 +81,15 @@ class DecisionRule:
                 raise ValueError(f"{which}{error}") from None
             self.shift[j] = 0
             self.shift[j, curve.positive] = -threshold
+
+    def of(self, band: Band) -> Self:
+        """Return the rule for some attributes alone."""
+        rule = copy.copy(self)
+        for name in ("shift", "real_shift", "spare", "seen"):
+            setattr(rule, name, band.of(getattr(self, name)))
+        if self.costs is not None:
+            rule.costs = band.of(self.costs)[..., : max(band.sizes)]
+        return rule
 
     def scores(self, logits: Tensor) -> Tensor:
         """Return the logits under the prior that decisions assume."""

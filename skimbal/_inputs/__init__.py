@@ -5,6 +5,7 @@
 """
 
 from skimbal._inputs._attribute_table import read_attribute_table
+from skimbal._inputs._bands import ABSENT, Band, Bands, group_by_width
 from skimbal._inputs._categories import Category, Targets
 from skimbal._inputs._entrance import (
     as_pixel_table,
@@ -40,8 +41,11 @@ from skimbal._inputs._targets import Labels, class_counts, label_columns, read_t
 from skimbal._inputs._times import Time
 
 __all__ = [
+    "ABSENT",
     "CHUNK_VALUES",
     "ArraySource",
+    "Band",
+    "Bands",
     "Category",
     "ImageReader",
     "Labels",
@@ -61,6 +65,7 @@ __all__ = [
     "draw_rows",
     "epoch_length",
     "flattened",
+    "group_by_width",
     "hold_out",
     "is_path",
     "label_columns",

@@ -24,6 +24,8 @@ class TableFeatures(nn.Module):
     """
 
     numeric: Tensor
+    #: For each column, a code such as -999 that is no amount, or NaN; empty if none has one.
+    sentinels: Tensor
     centre: Tensor
     spread: Tensor
     #: The columns that get ranks; some values of each; and their ranks, with lines between.
@@ -60,15 +62,24 @@ class TableFeatures(nn.Module):
     ) -> Self:
         """Learn from a sample of rows; without ``extras``, each number stays one feature."""
         values = np.sort(sample[:, numeric], axis=0)  # NaN sorts last
+        sentinels = np.full(sample.shape[1], np.nan)
+        if extras and method == "robust":
+            sentinels[numeric] = _sentinels(values)
+        coded = np.flatnonzero(~np.isnan(sentinels))
+        marks, known = marks + [(j, sentinels[j]) for j in coded], sample
+        if len(coded):
+            known = np.where(sample == sentinels, np.nan, sample)
+            values = np.sort(known[:, numeric], axis=0)
         centre, spread, varied = robust_statistics(values, half_range[numeric])
         continuous = np.flatnonzero(varied)
         has_ranks = extras and method == "robust" and len(continuous) <= _MOST_RANKED
         ranked = continuous if has_ranks else continuous[:0]
         knots, ranks = _rank_curves(values[:, ranked])
-        marks = marks + (_repeated_amounts(sample, numeric[continuous]) if extras else [])
+        marks = marks + (_repeated_amounts(known, numeric[continuous]) if extras else [])
         features = cls(
             method,
             numeric=numeric,
+            sentinels=sentinels if len(coded) else sentinels[:0],
             centre=centre,
             spread=spread,
             ranked=numeric[ranked],
@@ -95,7 +106,8 @@ class TableFeatures(nn.Module):
         return torch.cat([centre, centre.new_zeros(len(self.offset) - len(centre))])
 
     def forward(self, raw: Tensor) -> Tensor:
-        values = raw if len(self.numeric) == raw.shape[1] else raw.index_select(1, self.numeric)
+        known = raw.masked_fill(raw == self.sentinels, np.nan) if len(self.sentinels) else raw
+        values = known if len(self.numeric) == raw.shape[1] else known.index_select(1, self.numeric)
         if self.method == "none":
             parts = [torch.where(values.isnan(), self.centre, values).float()]
         elif self.method == "centre":
@@ -103,7 +115,7 @@ class TableFeatures(nn.Module):
         else:
             parts = [soft_clip(_without_gaps(((values - self.centre) / self.spread).float()))]
         if len(self.ranked):
-            parts.append(self._ranks(raw.T.index_select(0, self.ranked)).T)
+            parts.append(self._ranks(known.T.index_select(0, self.ranked)).T)
         if len(self.missing_columns):
             parts.append(raw.index_select(1, self.missing_columns).isnan().float())
         if len(self.marked_columns):
@@ -148,6 +160,18 @@ def _quantiles(ordered: NDArray, shares: list[float] | NDArray) -> NDArray:
     last = np.maximum((~np.isnan(ordered)).sum(axis=0) - 1, 0)
     places = np.round(np.array(shares)[:, None] * last).astype(int)
     return np.nan_to_num(np.take_along_axis(ordered, places, axis=0))
+
+
+def _sentinels(ordered: NDArray) -> NDArray:
+    """Return each sorted column's smallest or largest value, if it recurs far from all others."""
+    low, high = _quantiles(ordered, [0, 1])
+    found, least = np.full(len(low), np.nan), max(5, len(ordered) // 100)
+    for end in low, high:
+        for j in np.flatnonzero((ordered == end).sum(axis=0) >= least):
+            rest = ordered[:, j][np.abs(ordered[:, j] - end[j]) > 0]
+            if len(rest) and 0 < 1.5 * (rest[-1] - rest[0]) < np.abs(rest[[0, -1]] - end[j]).min():
+                found[j] = end[j]
+    return found
 
 
 def _rank_curves(ordered: NDArray) -> tuple[NDArray, NDArray]:

@@ -1,7 +1,7 @@
 """Internal splits that keep related rows on one side."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -119,6 +119,10 @@ class Splitter:
     def n_splits(self) -> int:
         """How many splits the user's ``cv`` has; 0 without one."""
         return 0 if self.roles is None else self.roles.shape[1]
+
+    def by_class(self) -> Self:
+        """Return a splitter that holds out whole classes."""
+        return replace(self, groups=self.codes[:, 0], codes=np.zeros_like(self.codes))
 
     def split(
         self, n_members: int, fraction: float, rng: np.random.Generator

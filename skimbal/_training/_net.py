@@ -352,7 +352,7 @@ class Net(NeuralNet):
 
     def predict_proba(self, X: Any) -> NDArray:
         logits = torch.cat([outputs[0].mean(1) for outputs in self.forward_iter(X)])
-        return logits.float().softmax(-1).squeeze(1).numpy(force=True)
+        return self.module_.padded(logits).float().softmax(-1).squeeze(1).numpy(force=True)
 
     def predict(self, X: Any) -> NDArray:
         return self.predict_proba(X).argmax(-1)

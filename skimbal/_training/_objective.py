@@ -36,9 +36,13 @@ class Network(nn.Module):
         """Return the outputs for the backbone's features."""
         raise NotImplementedError
 
-    def predict(self, x: Tensor) -> tuple[Tensor, ...]:
+    def predict(self, x: Tensor, encoded: bool = False) -> tuple[Tensor, ...]:
         """Return the outputs of the finished model, which may have parts that training lacks."""
-        return self(x)
+        return self(x, encoded)
+
+    def padded(self, logits: Tensor) -> Tensor:
+        """Return the members' mean logits as (batch, attributes, classes), however they lie."""
+        return logits
 
     def load_weights(self, weights: dict[str, Tensor]) -> None:
         """Take up a saved ``state_dict``."""

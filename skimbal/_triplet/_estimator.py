@@ -1,7 +1,8 @@
 """TripletFeatureExtractor."""
 
 import copy
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,8 +20,9 @@ from skimbal._base._estimator import State
 from skimbal._base._supervised import SupervisedEstimator
 from skimbal._device import seeded
 from skimbal._params import AUTO, or_auto
-from skimbal._training import collect
-from skimbal._triplet._objective import TripletObjective
+from skimbal._training import Rows, collect
+from skimbal._triplet._objective import RetrievalObjective, TripletObjective
+from skimbal._triplet._retrieval import RETRIEVAL_MLP, are_identities, some_identities
 
 # Members share the output's columns, and each needs at least this many.
 _NARROWEST_MEMBER = 4
@@ -59,7 +61,8 @@ class TripletFeatureExtractor(
         The weight of the softmax loss beside the triplets. 0 is the paper's method.
     class_pull : float, default=0.95
         The share of the output that comes from the classes' centres. 0 gives the bare embedding,
-        and holds out no rows.
+        for retrieval or clustering. If the classes are then many and small, as identities are,
+        training stops when searches among held-out ones no longer improve.
     n_members : int, default="auto"
         Networks that share the output's columns. "auto" is 8 for small data and 4 for large, on a
         table or a frozen backbone; 2 for the automatic CNN; otherwise 1.
@@ -106,31 +109,47 @@ class TripletFeatureExtractor(
             self._n_features_out = self.n_components
         self._pull = self.class_pull if self.softmax_weight else 0.0
         self._sharpness, self._soft_share = _SHARPNESS, _SOFT_SHARE
+        retrieval = not self.class_pull and are_identities(data.rows)
+        most_members, mlp = (2, RETRIEVAL_MLP) if retrieval else (8, None)
+        most_members = min(most_members, max(1, self.n_components // _NARROWEST_MEMBER))
 
         with seeded(self.config_.seed):
-            backbone, defaults = self._choose(data, max(1, self.n_components // _NARROWEST_MEMBER))
+            backbone, defaults = self._choose(data, most_members, mlp)
             width = -(-self.n_components // defaults.n_members)
             network = ClassifierNetwork(backbone, sizes, defaults.n_members, width, False)
+        if retrieval and defaults.augment == "swap":  # which would change a row's identity
+            defaults = replace(defaults, augment=None)
         half = or_auto(self.max_epochs, defaults.max_epochs) // 2
         n_softmax = or_auto(self.pretrain_epochs, 0 if self.softmax_weight else half)
         blend = or_auto(self.blend, defaults.blend) if self._pull else None
         config = self._configure(
             defaults, pretrain_epochs=n_softmax, embedding_size=width, blend=blend
         )
-        data = self._encoded(data, backbone)
-        train, valid = self._split(data, wanted=self._pull > 0)
-        triplets = self.softmax_weight, self.margin, self.mining
-        objective = TripletObjective(data.whole(config.n_members), sizes[0], n_softmax, *triplets)
+        self._encode_if_frozen(data, backbone)
+        own_split = self.cv is None and data.valid is None and not self.callbacks
+        retrieval &= own_split and config.patience is not None and not n_softmax
+        if retrieval:
+            data = replace(data, splitter=data.splitter.by_class())
+        train, valid = self._split(data, wanted=self._pull > 0 or retrieval)
+        monitored = valid and some_identities(valid) if retrieval else self._monitored(data, valid)
+        objective = (RetrievalObjective if retrieval else TripletObjective)(
+            data.whole(config.n_members),
+            *(sizes[0], n_softmax, self.softmax_weight, self.margin, self.mining),
+        )
         net = self.net_ = self._new_net(data, network, objective)
         untrained = net.module if self.cv is None else copy.deepcopy(net.module)
-        net.fit_loop(train, valid=self._monitored(data, valid), checkpoint=self._checkpoint)
+        net.fit_loop(train, valid=monitored, checkpoint=self._checkpoint)
         self._calibrate(data, train, valid if self._pull else None)
         self._refit(data, train, untrained)
+        self._fit_centres(data.rows.subsample_per_class(100))
 
-        sample, network = data.rows.subsample_per_class(100), self.net_.module_
-        place = network.backbone, torch.device(config.device), config.precision
-        unit = collect(lambda x: self._embed(*network(x, sample.encoded)), sample, *place)
-        sums = unit.new_zeros(sizes[0], unit.shape[1])
+    def _on_rows(self, function: Callable[[Tensor], Tensor], rows: Rows) -> Tensor:
+        place = torch.device(self.config_.device), self.config_.precision
+        return collect(function, rows, self.net_.module_.backbone, *place)
+
+    def _fit_centres(self, sample: Rows) -> None:
+        unit = self._on_rows(lambda x: self._embed(*self.net_.module_(x, sample.encoded)), sample)
+        sums = unit.new_zeros(len(self.classes_), unit.shape[1])
         self.centres_ = _unit(sums.index_add_(0, torch.from_numpy(sample.y), unit)).numpy()
         # A direction that tells little about the classes, and moves little when they do. Its
         # entries must vary, since an SVM's gamma="scale" goes by their variance.
@@ -146,7 +165,7 @@ class TripletFeatureExtractor(
         unit = self._embed(logits, embedding)
         if not self._pull:
             return unit
-        balanced = self._calibration(logits.mean(1))[:, 0]
+        balanced = self._calibrated(logits.mean(1))[:, 0]
         shares = (
             (self._sharpness * balanced)
             .softmax(1)
@@ -167,6 +186,16 @@ class TripletFeatureExtractor(
         super()._set_state(state)
         self._sharpness, self._soft_share, self._common = state["geometry"]
         self._pull, self._n_features_out = state["pull"], state["width"]
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> NDArray:
+        """Fit, and return the features of ``X``. A frozen backbone sees each image only once."""
+        with self._fitting_to(X, y, **fit_params) as data:
+            self._fit(data)
+            if data.rows.encoded and data.places is not None and not self.config_.views:
+                network, rows = self.net_.module_, data.rows[data.places]
+                features = self._on_rows(lambda x: self._finish(*network.predict(x, True)), rows)
+                return self._as_features(features)
+        return self.transform(X)
 
     def transform(self, X: Any) -> NDArray:
         """Return the features.

@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from skimbal._base._classifier import ClassifierNetwork, ClassifierObjective
-from skimbal._training import Rows
+from skimbal._training import Rows, collect
+from skimbal._triplet._retrieval import log_ranks
 from skimbal.losses import BalancedSoftmax, CrossEntropy, target_counts, triplet_loss
 
 
@@ -46,10 +47,21 @@ class TripletObjective(ClassifierObjective):
     def forward(
         self, network: ClassifierNetwork, logits: Tensor, embedding: Tensor, target: Tensor
     ) -> tuple[Tensor, ...]:
-        classification = self.loss(logits.flatten(1, 2), target, self.shown)
+        classification = self.loss(logits.flatten(1, 2), target, self.shown[0])
         if self.pretraining:
             return classification, classification, torch.zeros_like(classification)
         triplets = triplet_loss(
             embedding.flatten(1, 2), target, margin=self.margin, mining=self.mining
         )
         return self.softmax_weight * classification + triplets, classification, triplets
+
+
+class RetrievalObjective(TripletObjective):
+    """The same, judged by searches among identities that a member has never met."""
+
+    def validate(self, network: ClassifierNetwork, logits: Tensor, rows: Rows) -> float:
+        place = network.backbone, next(network.parameters()).device, "float32"
+        embedding = collect(lambda x: network.eval()(x, rows.encoded)[1].flatten(2), rows, *place)
+        labels, members = torch.from_numpy(rows.y), torch.from_numpy(rows.members)
+        ranks = [log_ranks(embedding[own, m], labels[own]) for m, own in enumerate(members.T)]
+        return float(torch.cat(ranks).mean().nan_to_num())

@@ -18,9 +18,11 @@ def per_row(by_class: Tensor, target: Tensor) -> Tensor:
 
 
 def _cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
-    # With the classes on axis 1, the softmax is vectorised over the attributes.
-    scores = logits if logits.ndim == 2 else logits.transpose(1, 2)
-    return F.cross_entropy(scores, target, ignore_index=-1, reduction="none")
+    if logits.ndim == 2 or logits.shape[-1] > 16:
+        scores, classes = logits.flatten(0, -2), target.flatten()
+    else:  # with a few classes on axis 1, the softmax is vectorised over the attributes
+        scores, classes = logits.transpose(1, 2), target
+    return F.cross_entropy(scores, classes, ignore_index=-1, reduction="none").view(target.shape)
 
 
 class CrossEntropy(BaseEstimator):

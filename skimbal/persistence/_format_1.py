@@ -17,6 +17,10 @@ _RECORDS = (
     *("AttributePlan", "Blueprint", "ClassifierPlan", "Descriptions", "ImageReader"),
     *("Kernel", "Labels", "TableReader", "ViewPlan"),
 )
+_HEAD_KEYS = {
+    **{f"head.{name}": f"heads.0.linear.{name}" for name in ("weight", "bias")},
+    **{name: f"heads.0.{name}" for name in ("padding", "assumed_prior")},
+}
 
 
 class Format1Decoder(Decoder):
@@ -79,7 +83,7 @@ def _migrate(name: str, old: dict[str, Any]) -> dict[str, Any]:
             examples=None, table=old["_table"], centred=old["_centred"], scale=old["_scale"]
         )
     elif name != "CostSensitiveSVC":
-        fitted["calibration"] = {"scale": old["_scale"], "bias": old["_bias"]}
+        fitted["calibrations"] = [{"scale": old["_scale"], "bias": old["_bias"]}]
         fitted.update(curves=[], pull=old.get("_pull"), width=old["_n_features_out"])
     if name == "TripletFeatureExtractor":
         fitted["geometry"] = [8.0, 0.0, np.zeros(fitted["width"])]
@@ -106,6 +110,7 @@ def _neural(old: dict[str, Any]) -> dict[str, Any]:
         }
     else:
         network["n_members"] = backbone["n_members"]
+        weights = {_HEAD_KEYS.get(key, key): value for key, value in weights.items()}
     return {
         "config": {
             "seed": old["_seed"],
@@ -132,7 +137,7 @@ def _reader(old: dict[str, Any]) -> dict[str, Any]:
     features |= {key: old[key].astype(float) for key in ("centre", "spread")}
     features["marked_values"] = old["marked_values"]
     features.update(missing_columns=old["gappy"], ranked=np.zeros(0, dtype=np.int64))
-    features.update(knots=np.zeros((0, 2)), ranks=np.zeros((0, 2)))
+    features.update(knots=np.zeros((0, 2)), ranks=np.zeros((0, 2)), sentinels=np.zeros(0))
     return {
         "kind": "table",
         "n_features": old["n_features"],

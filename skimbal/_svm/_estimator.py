@@ -19,10 +19,7 @@ from torch import Tensor, nn
 
 from skimbal import _params
 from skimbal._base._estimator import Estimator, State
-from skimbal._decisions import (
-    DecisionRule,
-    HeldOutCurve,
-)
+from skimbal._decisions import DecisionRule, HeldOutCurve
 from skimbal._device import (
     CPU,
     explain_out_of_memory,
@@ -34,8 +31,6 @@ from skimbal._inputs import (
     Reader,
     as_pixel_table,
     check_column_names,
-    matrix_keys,
-    merge_rows,
     read_targets,
     read_weights,
     reader_from_state,
@@ -44,8 +39,15 @@ from skimbal._params import draw_seed, or_auto
 from skimbal._svm._calibration import CalibratedMargins
 from skimbal._svm._inference import PairDecisions, margins, votes_in_torch
 from skimbal._svm._kernels import Kernel
-from skimbal._svm._pairs import Machines, Problem, fit_with_libsvm, fit_with_smo
-from skimbal._svm._problem import as_numbers, class_factors, gram, pair_penalties
+from skimbal._svm._pairs import Machines, fit_with_libsvm, fit_with_smo
+from skimbal._svm._problem import (
+    Problem,
+    as_numbers,
+    class_factors,
+    distinct_rows,
+    gram,
+    pair_penalties,
+)
 from skimbal._svm._voting import FittedPairs, votes
 from skimbal.costs import align_costs
 from skimbal.metrics import mean_balanced_accuracy
@@ -219,11 +221,8 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
             X = self._read(X, reset=True)
             problem, rows = self._pose(X, y, sample_weight)
             device = CPU if sparse.issparse(problem.X) else device  # SciPy multiplies those
-            n_rows, width = problem.X.shape
-            in_pair = int(np.sort(np.bincount(problem.codes))[-2:].sum())
-            width = problem.X.nnz / n_rows if sparse.issparse(problem.X) else width
-            width = 0 if problem.kernel.name == "precomputed" else width
-            affordable = in_pair <= 50_000 or in_pair**2 * (width + 30) < _EXACT_WORK[device.type]
+            in_pair = problem.largest_pair
+            affordable = in_pair <= 50_000 or problem.work(in_pair) < _EXACT_WORK[device.type]
             self.solver_ = or_auto(self.solver, "smo" if affordable else "sgd")
             if self.solver_ == "sgd":
                 from skimbal._svm._hinge import fit_with_sgd
@@ -231,7 +230,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
                 machines = fit_with_sgd(
                     problem, self.n_landmarks, device, draw_seed(self.random_state)
                 )
-            elif n_rows * in_pair * (width + 30) < _LIBSVM_WORK:
+            elif problem.work(len(rows)) < _LIBSVM_WORK:
                 machines = fit_with_libsvm(problem)
             else:
                 machines = fit_with_smo(problem, device)
@@ -285,39 +284,22 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         weights = read_weights(sample_weight, X.shape[0])
         rows, labels, codes = read_targets(y, weights)
         self.classes_, weights = labels.classes[0], weights[rows]
-        self._trained = np.bincount(codes[:, 0], minlength=len(self.classes_)) > 0
-        codes = (np.cumsum(self._trained) - 1)[codes]  # pairs are of classes that have rows
         if len(self.classes_) > _MOST_CLASSES:
             raise ValueError(
                 f"y has {len(self.classes_)} classes. Every pair needs its own machine, so the "
                 f"limit is {_MOST_CLASSES}."
             )
-        if self.kernel == "precomputed":
-            if X.shape[0] != X.shape[1]:
-                raise ValueError(f"A precomputed kernel must be a square matrix; got {X.shape}.")
-            X = X if len(rows) == len(X) else X[np.ix_(rows, rows)]
-        else:
-            kept, weights = merge_rows(matrix_keys(X)[rows], codes, weights)
-            rows, codes = rows[kept], codes[kept]
-            X = gram(self.kernel, X[rows], X[rows]) if callable(self.kernel) else X[rows]
-        counts = np.zeros(len(self.classes_))
-        counts[self._trained] = np.bincount(codes[:, 0], weights)
-        by_size = self.cost_matrix is None
+        X, rows, codes, weights = distinct_rows(X, rows, codes[:, 0], weights, self.kernel)
+        counts = np.bincount(codes, weights, len(self.classes_))
+        self._trained, by_size = counts > 0, self.cost_matrix is None
         self.class_weight_ = class_factors(self.class_weight, by_size, self.classes_, counts)
         penalties = pair_penalties(self.C * self.class_weight_, self.cost_matrix, self.classes_)
         penalties = penalties[np.ix_(self._trained, self._trained)]
-        kernel = Kernel.for_data(
-            X,
-            weights,
-            "precomputed" if callable(self.kernel) else self.kernel,
-            self.gamma,
-            self.degree,
-            self.coef0,
-        )
-        cache_bytes = self.cache_size * 2**20
-        return Problem(
-            X, codes[:, 0], weights, penalties, kernel, self.tol, cache_bytes, self.max_iter
-        ), rows
+        codes = (np.cumsum(self._trained) - 1)[codes]  # pairs are of classes that have rows
+        name = "precomputed" if callable(self.kernel) else self.kernel
+        kernel = Kernel.for_data(X, weights, name, self.gamma, self.degree, self.coef0)
+        limits = self.tol, self.cache_size * 2**20, self.max_iter
+        return Problem(X, codes, weights, penalties, kernel, *limits), rows
 
     def _keep(self, X: Any, problem: Problem, rows: NDArray, machines: Machines) -> None:
         support = np.flatnonzero(machines.coef.any(axis=0))

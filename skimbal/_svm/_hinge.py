@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from skimbal._device import multiplies_in_full
 from skimbal._inputs import TensorSource, draw_rows
 from skimbal._svm._kernels import Points
-from skimbal._svm._pairs import Machines, Problem
+from skimbal._svm._pairs import Machines
+from skimbal._svm._problem import Problem
 from skimbal._training import Net, Objective, Rows, TrainConfig
 
 _BATCH_SIZE = 512

@@ -3,8 +3,6 @@
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from itertools import combinations
 from threading import local
 from typing import Any, NamedTuple
 
@@ -15,43 +13,14 @@ from scipy import sparse
 from sklearn import config_context
 
 from skimbal._device import CPU, multiplies_in_full, thread_limit
-from skimbal._svm._kernels import OVERFLOW, GramPoints, Kernel, Points, empty
+from skimbal._svm._kernels import OVERFLOW, empty
+from skimbal._svm._problem import Problem
 
 # Rows on which float32 kernel sums are compared with float64 ones.
 _N_PROBES = 32
 # For rows wider than this, one product gives the whole kernel sooner than libsvm gets its part.
 _NARROW = 16
 _MOST_STEPS = 10**9
-
-
-@dataclass
-class Problem:
-    """Labelled rows. ``penalties[i, j]`` is for a row of ``i`` in its pair with ``j``."""
-
-    X: Any
-    codes: NDArray
-    weights: NDArray
-    penalties: NDArray
-    kernel: Kernel
-    tol: float
-    cache_bytes: float
-    #: The most steps for a pair; -1 for no limit.
-    max_iter: int
-
-    def pairs(self) -> list[tuple[int, int]]:
-        return list(combinations(range(len(self.penalties)), 2))
-
-    def pair(self, i: int, j: int) -> tuple[NDArray, NDArray, NDArray]:
-        """Return a pair's rows, their signs (1 for class ``i``) and their penalties."""
-        rows = np.flatnonzero((self.codes == i) | (self.codes == j))
-        first = self.codes[rows] == i
-        penalty = np.where(first, self.penalties[i, j], self.penalties[j, i]) * self.weights[rows]
-        return rows, np.where(first, 1.0, -1.0), penalty
-
-    def points(self, rows: NDArray | slice, dtype: torch.dtype, device: torch.device) -> Points:
-        if self.kernel.name == "precomputed":
-            return GramPoints(self.X, np.arange(len(self.codes))[rows], dtype, device)
-        return self.kernel.points(self.X[rows], dtype, device)
 
 
 class Machines(NamedTuple):

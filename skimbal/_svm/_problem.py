@@ -1,16 +1,61 @@
 """From an SVM's parameters and input to the numbers that its solvers take."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import check_array
 
 from skimbal._decisions import class_values
+from skimbal._inputs import matrix_keys, merge_rows
 from skimbal._params import or_auto
+from skimbal._svm._kernels import GramPoints, Kernel, Points
 from skimbal.costs import align_costs
+
+
+@dataclass
+class Problem:
+    """Labelled rows. ``penalties[i, j]`` is for a row of ``i`` in its pair with ``j``."""
+
+    X: Any
+    codes: NDArray
+    weights: NDArray
+    penalties: NDArray
+    kernel: Kernel
+    tol: float
+    cache_bytes: float
+    #: The most steps for a pair; -1 for no limit.
+    max_iter: int
+
+    def work(self, n_rows: int) -> float:
+        """Count the work of the kernel between ``n_rows`` rows and those of the largest pair."""
+        width = self.X.nnz / self.X.shape[0] if sparse.issparse(self.X) else self.X.shape[1]
+        return n_rows * self.largest_pair * (30 + width * (self.kernel.name != "precomputed"))
+
+    @property
+    def largest_pair(self) -> int:
+        """The most rows that a pair of classes has."""
+        return int(np.sort(np.bincount(self.codes))[-2:].sum())
+
+    def pairs(self) -> list[tuple[int, int]]:
+        return list(combinations(range(len(self.penalties)), 2))
+
+    def pair(self, i: int, j: int) -> tuple[NDArray, NDArray, NDArray]:
+        """Return a pair's rows, their signs (1 for class ``i``) and their penalties."""
+        rows = np.flatnonzero((self.codes == i) | (self.codes == j))
+        first = self.codes[rows] == i
+        penalty = np.where(first, self.penalties[i, j], self.penalties[j, i]) * self.weights[rows]
+        return rows, np.where(first, 1.0, -1.0), penalty
+
+    def points(self, rows: NDArray | slice, dtype: torch.dtype, device: torch.device) -> Points:
+        if self.kernel.name == "precomputed":
+            return GramPoints(self.X, np.arange(len(self.codes))[rows], dtype, device)
+        return self.kernel.points(self.X[rows], dtype, device)
 
 
 def as_numbers(X: Any) -> Any:
@@ -37,6 +82,19 @@ def gram(kernel: Callable[[Any, Any], Any], rows: Any, others: Any) -> NDArray:
     if values.shape != (wanted := (rows.shape[0], others.shape[0])):
         raise ValueError(f"The kernel should return the shape {wanted}; got {values.shape}.")
     return values
+
+
+def distinct_rows(
+    X: Any, rows: NDArray, codes: NDArray, weights: NDArray, kernel: Any
+) -> tuple[Any, NDArray, NDArray, NDArray]:
+    """Merge equal ``rows``; return the matrix to solve with, and its rows, classes and weights."""
+    if kernel == "precomputed":
+        if X.shape[0] != X.shape[1]:
+            raise ValueError(f"A precomputed kernel must be a square matrix; got {X.shape}.")
+        return X if len(rows) == len(X) else X[np.ix_(rows, rows)], rows, codes, weights
+    kept, weights = merge_rows(matrix_keys(X)[rows], codes[:, None], weights)
+    X = X[rows[kept]]
+    return gram(kernel, X, X) if callable(kernel) else X, rows[kept], codes[kept], weights
 
 
 def class_factors(class_weight: Any, by_size: bool, classes: NDArray, counts: NDArray) -> NDArray:

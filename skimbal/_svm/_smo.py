@@ -135,8 +135,8 @@ def _working_set(rising: NDArray, falling: NDArray, recent: NDArray) -> NDArray:
     up = np.argpartition(-rising, k)[:k]
     up = up[np.isfinite(rising[up])]
     down = np.argpartition(falling, k)[:k]
-    down = down[np.isfinite(falling[down])]
-    return np.concatenate([np.union1d(up, down), recent])
+    falling[up] = np.inf
+    return np.concatenate([up, down[np.isfinite(falling[down])], recent])
 
 
 def _extremes(gain: NDArray, beta: NDArray, lower: NDArray, upper: NDArray) -> tuple[float, float]:

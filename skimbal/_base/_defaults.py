@@ -33,10 +33,11 @@ def _mlp_width(n_rows: int, sizes: list[int]) -> int:
 def mlp_options(n_rows: int, sizes: list[int], n_continuous: int) -> dict[str, Any]:
     """Return the MLP's shape. A large table can afford to resolve each column more finely."""
     options: dict[str, Any] = {"hidden": [_mlp_width(n_rows, sizes)] * 2}
-    if n_rows >= _SMALL and n_continuous <= 32:
-        options["max_frequency"] = 8.0
-        if options["hidden"][0] > 64:
-            options.update(n_frequencies=min(16, 256 // max(n_continuous, 1)), max_frequency=30.0)
+    fine = n_rows >= _SMALL and n_continuous <= 32
+    if fine and options["hidden"][0] > 64:
+        options.update(n_frequencies=min(16, 256 // max(n_continuous, 1)), max_frequency=30.0)
+    elif sizes == [2]:  # trees resolve its columns too
+        options.update(n_frequencies=4 if fine else 2, max_frequency=8.0 if fine else 3.5)
     return options
 
 
@@ -48,7 +49,7 @@ def table_defaults(shape: tuple[int, ...], sizes: list[int], backbone: str) -> T
         steps = min(steps, max(300, n_rows // 40))
     small, narrow = _size(n_rows, sizes) < _SMALL, _mlp_width(n_rows, sizes) == 64
     n_epochs = 10 if steps < 1000 else 20
-    if narrow and not small:  # more steps would only fit the noise
+    if narrow and sizes == [2]:  # more steps would only fit the noise
         steps, n_epochs = 0.7 * steps, 6
     batch_size = int(np.clip(2 ** math.ceil(math.log2(n_rows)), 32, 128 if small else 256))
     packed = backbone in ("mlp", "linear")

@@ -7,6 +7,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from skimbal._decisions import balanced_shares
+from skimbal._device import thread_limit
 
 
 def blend_weights(
@@ -37,5 +38,6 @@ def blend_weights(
 
     start = np.zeros(len(z) + z.shape[1] * z.shape[2])
     bounds = [(-7, 4)] * len(z) + [(None, None)] * (len(start) - len(z))
-    found = minimize(objective, start, jac=True, bounds=bounds, options={"maxiter": 25})
+    with thread_limit(1):  # Torch's threads would wait for SciPy's, which spin between calls
+        found = minimize(objective, start, jac=True, bounds=bounds, options={"maxiter": 25})
     return prior * np.exp(found.x[: len(z)])

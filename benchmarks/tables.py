@@ -6,16 +6,18 @@ from itertools import product
 import numpy as np
 import pandas as pd
 from catboost import CatBoostClassifier
-from data import folds, frame, header, row, run, timed, with_categories
+from data import fashion, folds, frame, header, row, run, timed, with_categories
 from imblearn.ensemble import BalancedRandomForestClassifier
 from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline
 from lightgbm import LGBMClassifier
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, log_loss
+from sklearn.neighbors import NearestNeighbors, NeighborhoodComponentsAnalysis
 from sklearn.pipeline import make_union
 from sklearn.preprocessing import StandardScaler, scale
 from sklearn.svm import SVC
@@ -178,6 +180,44 @@ def larger(args):
         row(name, *(cell(*evaluate(model, d["X"], d["y"], splits)[:3:2]) for model in MAIN))
 
 
+def two_views(images, rng):
+    """Return each image twice, shifted, dimmed and noisy, as flat rows of 14 x 14 pixels."""
+    views = [np.roll(x, rng.integers(-2, 3, 2), (0, 1)) for x in images.repeat(2, 0) / 255]
+    X = np.reshape(views, (-1, 14, 2, 14, 2)).mean((2, 4)).reshape(len(views), -1)
+    return X * rng.uniform(0.6, 1.2, (len(X), 1)) + rng.normal(0, 0.03, X.shape)
+
+
+def identities(args):
+    """Yield two rows for each of 800 identities."""
+    rng = np.random.default_rng(0 if args.validation else 1)
+    traits = rng.normal(size=(800, 20)).repeat(2, 0) + rng.normal(0, 0.35, (1600, 20))
+    mixing = np.linalg.qr(rng.normal(size=(40, 40)))[0]
+    yield "20 traits mixed with 20 nuisances", np.c_[traits, rng.normal(0, 2, (1600, 20))] @ mixing
+    images = fashion("train" if args.validation else "t10k")[0][:800]
+    yield "two views of a garment", two_views(images, rng)
+
+
+def retrieval(args):
+    """Train on 500 identities, and search among 300 new ones."""
+    y = np.arange(800).repeat(2)
+    models = {
+        "TripletFeatureExtractor": lambda s: TripletFeatureExtractor(class_pull=0, random_state=s),
+        "LDA": lambda s: LinearDiscriminantAnalysis(solver="eigen", shrinkage=0.1, n_components=20),
+        "NCA": lambda s: NeighborhoodComponentsAnalysis(20, random_state=s),
+        "centred rows": lambda s: StandardScaler(with_std=False),
+    }
+    header("rank-1", *models)
+    for name, X in identities(args):
+        cells = []
+        for make in models.values():
+            fits = [timed(make(seed).fit, X[:1000], y[:1000]) for seed in range(args.seeds)]
+            search = NearestNeighbors(n_neighbors=1, metric="cosine")
+            found = [search.fit(m.transform(X[1000:])).kneighbors()[1][:, 0] for m, _ in fits]
+            right = y[1000:][np.array(found)] == y[1000:]
+            cells.append(cell(100 * right.mean(), np.mean([seconds for _, seconds in fits])))
+        row(name, *cells)
+
+
 def multilabel(args):
     header("data", *MAIN)
     for name, d in sets(args, "multilabel"):
@@ -281,4 +321,5 @@ def tweets(args):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # about stray words, and LightGBM's about feature names
     DCLClassifier(max_epochs=1).fit(np.eye(8), [0, 1] * 4)  # imports are not a fit's time
-    run(__doc__, binary, disguises, smote, larger, multilabel, costs, adult, flights, tweets)
+    parts = binary, disguises, smote, larger, multilabel, costs, adult, flights, tweets, retrieval
+    run(__doc__, *parts)

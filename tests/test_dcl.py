@@ -21,6 +21,7 @@ from skorch.callbacks import EarlyStopping
 from skimbal import DCLClassifier, presets
 from skimbal._decisions._calibration import calibrate
 from skimbal._inputs import Bands, group_by_width
+from skimbal.losses import easy_anchor_triplet_loss
 
 RARE, RARE_TEST = (blobs((n * 49, n), apart=1.5, seed=seed) for n, seed in ((100, 0), (400, 1)))
 
@@ -237,8 +238,12 @@ def test_bands_give_the_losses_of_padded_attributes(loss, loss_scheduler):
     shown = torch.zeros(2, 4, 150)
     for band, own in zip(network.bands, objective.shown, strict=True):
         shown[:, band.attributes, : own.shape[1]] = own.unflatten(0, (2, -1))
-    expected = objective._losses(padded, embedding, target, shown.flatten(0, 1))
-    torch.testing.assert_close(objective(network, logits, embedding, target), expected)
+    _, classification, triplets = objective(network, logits, embedding, target)
+    padded = padded.flatten(1, 2)
+    torch.testing.assert_close(classification, objective.loss(padded, target, shown.flatten(0, 1)))
+    if loss_scheduler:
+        expected = easy_anchor_triplet_loss(embedding.flatten(1, 2), padded, target)
+        torch.testing.assert_close(triplets, expected)
 
 
 def test_bands_decide_as_padded_attributes_do():

@@ -1,6 +1,8 @@
 """The loss of dynamic curriculum learning: classification plus scheduled triplets."""
 
 from collections.abc import Callable
+from functools import reduce
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,7 +35,7 @@ class CurriculumObjective(ClassifierObjective):
         self.sampling_scheduler = get_scheduler(config.sampling_scheduler)
         self.loss_scheduler = get_scheduler(loss_scheduler, p=0.3, eps=0.1)
         self.sampling = config.sampling if self.sampling_scheduler else "draw"
-        self.margin, self.n_hard, self.anchors = margin, n_hard, anchors
+        self.mining: dict[str, Any] = {"margin": margin, "n_hard": n_hard, "anchors": anchors}
         one_column = self.n_members == 1 and rows.codes.shape[1] == 1
         self.plain = one_column and type(loss) is CrossEntropy and self.sampling != "select"
 
@@ -63,36 +65,22 @@ class CurriculumObjective(ClassifierObjective):
     def forward(
         self, network: ClassifierNetwork, logits: Tensor, embedding: Tensor, target: Tensor
     ) -> tuple[Tensor, ...]:
-        bands = network.bands
-        if len(bands) == 1:
-            return self._losses(logits, embedding, target, self.shown[0])
-        by_member, losses = target.unflatten(1, (self.n_members, -1)), []
-        for band, own, shown in zip(bands, bands.split(logits), self.shown, strict=True):
-            part = embedding[:, :, band.attributes] if self.triplet_weight else embedding
-            losses.append(
-                self._losses(own, part, by_member[..., band.attributes].flatten(1), shown)
-            )
-        return tuple(torch.stack(terms).sum() for terms in zip(*losses, strict=True))
-
-    def _losses(
-        self, logits: Tensor, embedding: Tensor, target: Tensor, shown: Tensor
-    ) -> tuple[Tensor, ...]:
-        if self.plain:  # the same as the loss object, in one call
-            classification = F.cross_entropy(logits.flatten(1), target.view(-1))
-        else:
-            weight = selective_weights(target, shown) if self.sampling == "select" else None
-            classification = self.loss(logits.flatten(1, 2), target, shown, weight)
-        if not self.triplet_weight:
+        if self.plain and not self.triplet_weight:  # the same as the loss object, in one call
+            loss = F.cross_entropy(logits.flatten(1), target.view(-1))
+            return loss, loss, torch.zeros_like(loss)
+        by_member, losses, triplets = target.unflatten(1, (self.n_members, -1)), [], []
+        for (band, _, own), shown in zip(network.parts(logits), self.shown, strict=True):
+            own, labels = own.flatten(1, 2), by_member[..., band.attributes].flatten(1)
+            weight = selective_weights(labels, shown) if self.sampling == "select" else None
+            losses.append(self.loss(own, labels, shown, weight))
+            if self.triplet_weight:
+                layers = embedding[:, :, band.attributes].flatten(1, 2)
+                triplets.append(easy_anchor_triplet_loss(layers, own, labels, **self.mining))
+        classification = reduce(torch.add, losses)
+        if not triplets:
             return classification, classification, torch.zeros_like(classification)
-        triplets = easy_anchor_triplet_loss(
-            embedding.flatten(1, 2),
-            logits.flatten(1, 2),
-            target,
-            margin=self.margin,
-            n_hard=self.n_hard,
-            anchors=self.anchors,
-        )
-        return classification + self.triplet_weight * triplets, classification, triplets
+        total = reduce(torch.add, triplets)
+        return classification + self.triplet_weight * total, classification, total
 
 
 def _value(

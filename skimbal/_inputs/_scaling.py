@@ -66,7 +66,7 @@ class TableFeatures(nn.Module):
         if extras and method == "robust":
             sentinels[numeric] = _sentinels(values)
         coded = np.flatnonzero(~np.isnan(sentinels))
-        marks, known = marks + [(j, sentinels[j]) for j in coded], sample
+        marks, known = marks + [(j, sentinels[j]) for j in coded.tolist()], sample
         if len(coded):
             known = np.where(sample == sentinels, np.nan, sample)
             values = np.sort(known[:, numeric], axis=0)

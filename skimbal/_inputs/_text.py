@@ -12,7 +12,7 @@ from skimbal._inputs._categories import Targets, at_most, spelling
 from skimbal._inputs._numbers import Column, Distinct
 
 _BUCKETS = 2**20
-_C, _MOST_SCORES = 8.0, 96
+_C, _MOST_SCORES = 16.0, 96
 # A word; or one character of a script that is written without spaces.
 _UNSPACED = "[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]"
 _WORD = rf"{_UNSPACED}|(?:^|\s)[^\W\d_]+"

@@ -162,3 +162,13 @@ def test_fit_transform_sees_each_image_once(small_vit, monkeypatch):
     features = model.fit_transform(X, y)
     assert 200 <= sum(seen) < 210
     assert_allclose(features, model.transform(X), atol=1e-3)
+
+
+def test_frozen_features_find_new_identities(small_vit):
+    rng, y = np.random.default_rng(0), np.arange(100).repeat(2)
+    colours = rng.integers(0, 200, (100, 2, 2, 3)).repeat(16, 1).repeat(16, 2)
+    X = (colours[y] + rng.integers(0, 50, (200, 32, 32, 3))).astype(np.uint8)
+    model = TripletFeatureExtractor(class_pull=0, random_state=0).set_params(backbone__size=28)
+    features = model.fit(X[:160], y[:160]).transform(X[160:])
+    nearest = (features @ features.T - 2 * np.eye(40)).argmax(1)
+    assert model.config_.n_members == 1 and (nearest == np.arange(40) ^ 1).mean() > 0.9

@@ -5,6 +5,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from samples import blobs, quick
+from scipy.linalg import eigh
 from sklearn.metrics import recall_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import normalize
@@ -65,14 +66,23 @@ def identities(n, seed=0):
 def test_retrieval_stops_on_held_out_identities_and_finds_new_ones():
     X, y = identities(350)
     model = TripletFeatureExtractor(class_pull=0, random_state=0).fit(X[:400], y[:400])
-    losses = model.history_[:, "valid_loss"]
-    assert losses[model.net_.state_.best_epoch - 1] == min(losses)
+    assert model.net_.state_.best_loss <= min(model.history_[:, "valid_loss"])
     ranks = [
         log_ranks(torch.tensor(own), torch.tensor(y[400:]))
         for own in (X[400:], model.transform(X[400:]))
     ]
     raw, learned = ((own == 0).float().mean() for own in ranks)
-    assert raw < 0.3 and learned > 0.6
+    assert raw < 0.3 and learned > 0.85
+
+
+def test_retrieval_trains_on_where_no_linear_map_will_do():
+    rng, y = np.random.default_rng(0), np.arange(500).repeat(4)
+    X = (rng.normal(size=(500, 8))[y] + 0.1 * rng.normal(size=(2000, 8))) * rng.choice(
+        [-1, 1], (2000, 8)
+    )
+    model = TripletFeatureExtractor(class_pull=0, random_state=0).fit(X[:1600], y[:1600])
+    ranks = log_ranks(torch.tensor(model.transform(X[1600:])), torch.tensor(y[1600:]))
+    assert model.net_.state_.best_epoch > 0 and (ranks == 0).float().mean() > 0.8
 
 
 def test_an_identity_is_held_out_whole():
@@ -91,3 +101,17 @@ def test_log_ranks_match_a_sorted_search():
         found = [y[j] for j in np.argsort(-unit @ unit[i]) if j != i]
         expected += [np.log(1 + found.index(y[i]))] if y[i] in found else []
     assert_allclose(log_ranks(torch.tensor(unit), torch.tensor(y)), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("backbone", ["mlp", "linear"])
+def test_the_solved_start_is_discriminant_analysis(backbone):
+    X, y = identities(300)
+    model = quick(TripletFeatureExtractor, class_pull=0, backbone=backbone, lr=1e-9).fit(X, y)
+    Z = model.net_.reader.transform(torch.tensor(X)).double().numpy()
+    Z -= Z.mean(0)
+    within = (Z[::2] - Z[1::2]).T @ (Z[::2] - Z[1::2]) / 600
+    ridge = (0.05 + 40 / 300) * within.trace() / 40 * np.eye(40)
+    ratios, axes = eigh(Z.T @ Z / 600 + ridge, within + ridge)
+    expected = normalize(Z @ axes * (1 - 1 / np.maximum(ratios, 1.01)) ** 2)
+    found = model.transform(X)
+    assert_allclose(found @ found.T, expected @ expected.T, atol=0.02)

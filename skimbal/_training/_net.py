@@ -112,6 +112,8 @@ class Net(NeuralNet):
         state = TrainingState([p.detach().clone() for p in parameters if config.averaging])
         self.state_ = state
         self.notify("on_train_begin", X=train, y=train.y)
+        if valid is not None and self.criterion_.judges_start:
+            state.keep(self.module_, self._valid_loss(self.logits(valid), valid))
         if checkpoint is not None:
             self.probe_ = self._probe(train)
             self._resume(checkpoint)
@@ -225,7 +227,7 @@ class Net(NeuralNet):
     def validation_step(self, batch: Rows) -> None:
         """Score the held-out rows, which callbacks see as one batch."""
         logits = self.logits(batch)
-        loss = self.group.all_gather(self.criterion_.validate(self.module_, logits, batch))[0]
+        loss = self._valid_loss(logits, batch)
         if self.watched_:
             pair = (batch, torch.from_numpy(batch.y))
             self.notify("on_batch_begin", batch=pair, training=False)
@@ -233,6 +235,9 @@ class Net(NeuralNet):
         self._record_loss("valid_loss", loss)
         if self.config.patience is not None:
             self.state_.judge(self.module_, loss, self.config.patience)
+
+    def _valid_loss(self, logits: Tensor, rows: Rows) -> float:
+        return self.group.all_gather(self.criterion_.validate(self.module_, logits, rows))[0]
 
     def notify(self, method_name: str, **cb_kwargs: Any) -> None:
         getattr(self, method_name)(self, **cb_kwargs)

@@ -59,6 +59,8 @@ class Objective(nn.Module):
     loss_names: tuple[str, ...] = ("train_loss",)
     #: Rows are drawn so that class sizes are raised to this power.
     exponent = 1.0
+    #: Whether the untrained weights compete with each epoch's to be kept.
+    judges_start = False
 
     def begin_epoch(
         self, network: Any, rows: Rows, progress: float, epoch: int

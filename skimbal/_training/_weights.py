@@ -42,7 +42,11 @@ class TrainingState:
         self.waited += 1
         if loss < self.milestone - min(1e-3, 0.03 * loss):  # a smaller fall renews no patience
             self.milestone, self.waited = loss, 0
+        self.keep(network, loss)
+        self.stopped = self.waited >= patience
+
+    def keep(self, network: nn.Module, loss: float) -> None:
+        """Remember the weights, if no others had a lower validation loss."""
         if loss <= self.best_loss:
             self.best_loss, self.best_epoch = loss, self.epoch
             self.best_weights = {name: w.clone() for name, w in network.state_dict().items()}
-        self.stopped = self.waited >= patience

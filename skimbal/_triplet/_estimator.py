@@ -20,9 +20,15 @@ from skimbal._base._estimator import State
 from skimbal._base._supervised import SupervisedEstimator
 from skimbal._device import seeded
 from skimbal._params import AUTO, or_auto
-from skimbal._training import Rows, collect
+from skimbal._training import Rows, TrainConfig, collect
 from skimbal._triplet._objective import RetrievalObjective, TripletObjective
-from skimbal._triplet._retrieval import RETRIEVAL_MLP, are_identities, some_identities
+from skimbal._triplet._retrieval import (
+    are_identities,
+    can_start_solved,
+    retrieval_mlp,
+    some_identities,
+    start_solved,
+)
 
 # Members share the output's columns, and each needs at least this many.
 _NARROWEST_MEMBER = 4
@@ -62,7 +68,8 @@ class TripletFeatureExtractor(
     class_pull : float, default=0.95
         The share of the output that comes from the classes' centres. 0 gives the bare embedding,
         for retrieval or clustering. If the classes are then many and small, as identities are,
-        training stops when searches among held-out ones no longer improve.
+        the embedding starts solved, and training stops when searches among held-out ones no
+        longer improve.
     n_members : int, default="auto"
         Networks that share the output's columns. "auto" is 8 for small data and 4 for large, on a
         table or a frozen backbone; 2 for the automatic CNN; otherwise 1.
@@ -104,44 +111,51 @@ class TripletFeatureExtractor(
     }
 
     def _fit(self, data: TrainingData) -> None:
-        self.classes_, sizes = data.labels.classes[0], data.labels.sizes
+        self.classes_ = data.labels.classes[0]
         if self._previous() is None:
             self._n_features_out = self.n_components
         self._pull = self.class_pull if self.softmax_weight else 0.0
         self._sharpness, self._soft_share = _SHARPNESS, _SOFT_SHARE
-        retrieval = not self.class_pull and are_identities(data.rows)
-        most_members, mlp = (2, RETRIEVAL_MLP) if retrieval else (8, None)
-        most_members = min(most_members, max(1, self.n_components // _NARROWEST_MEMBER))
+        staged = or_auto(self.pretrain_epochs, not self.softmax_weight)
+        retrieval = not self.class_pull and not staged and are_identities(data.rows)
 
         with seeded(self.config_.seed):
-            backbone, defaults = self._choose(data, most_members, mlp)
-            width = -(-self.n_components // defaults.n_members)
-            network = ClassifierNetwork(backbone, sizes, defaults.n_members, width, False)
-        if retrieval and defaults.augment == "swap":  # which would change a row's identity
-            defaults = replace(defaults, augment=None)
+            network, defaults = self._build(data, retrieval)
         half = or_auto(self.max_epochs, defaults.max_epochs) // 2
         n_softmax = or_auto(self.pretrain_epochs, 0 if self.softmax_weight else half)
         blend = or_auto(self.blend, defaults.blend) if self._pull else None
-        config = self._configure(
-            defaults, pretrain_epochs=n_softmax, embedding_size=width, blend=blend
-        )
-        self._encode_if_frozen(data, backbone)
+        config = self._configure(defaults, pretrain_epochs=n_softmax, blend=blend)
+        self._encode_if_frozen(data, network.backbone)
         own_split = self.cv is None and data.valid is None and not self.callbacks
-        retrieval &= own_split and config.patience is not None and not n_softmax
-        if retrieval:
-            data = replace(data, splitter=data.splitter.by_class())
-        train, valid = self._split(data, wanted=self._pull > 0 or retrieval)
-        monitored = valid and some_identities(valid) if retrieval else self._monitored(data, valid)
-        objective = (RetrievalObjective if retrieval else TripletObjective)(
-            data.whole(config.n_members),
-            *(sizes[0], n_softmax, self.softmax_weight, self.margin, self.mining),
-        )
+        by_identity = retrieval and own_split and config.patience is not None
+        if by_identity:
+            data.splitter = data.splitter.by_class()
+        train, valid = self._split(data, wanted=self._pull > 0 or by_identity)
+        judged = valid and some_identities(valid) if by_identity else self._monitored(data, valid)
+        if retrieval and can_start_solved(network, train):
+            start_solved(network, train)
+        triplets = n_softmax, self.softmax_weight, self.margin, self.mining
+        kind = RetrievalObjective if by_identity else TripletObjective
+        objective = kind(data.whole(config.n_members), len(self.classes_), *triplets)
         net = self.net_ = self._new_net(data, network, objective)
         untrained = net.module if self.cv is None else copy.deepcopy(net.module)
-        net.fit_loop(train, valid=monitored, checkpoint=self._checkpoint)
+        net.fit_loop(train, valid=judged, checkpoint=self._checkpoint)
+        if isinstance(objective, RetrievalObjective):
+            del objective.gallery  # a fitted model holds no rows
         self._calibrate(data, train, valid if self._pull else None)
         self._refit(data, train, untrained)
         self._fit_centres(data.rows.subsample_per_class(100))
+
+    def _build(self, data: TrainingData, retrieval: bool) -> tuple[ClassifierNetwork, TrainConfig]:
+        if retrieval:
+            backbone, defaults = self._choose(data, 1, retrieval_mlp(self.n_components))
+            if defaults.augment == "swap":  # which would change a row's identity
+                defaults = replace(defaults, augment=None)
+        else:
+            backbone, defaults = self._choose(data, max(1, self.n_components // _NARROWEST_MEMBER))
+        width = -(-self.n_components // defaults.n_members)
+        network = ClassifierNetwork(backbone, data.labels.sizes, defaults.n_members, width, False)
+        return network, replace(defaults, embedding_size=width)
 
     def _on_rows(self, function: Callable[[Tensor], Tensor], rows: Rows) -> Tensor:
         place = torch.device(self.config_.device), self.config_.precision

@@ -1,5 +1,7 @@
 """Softmax training, and then triplets with the same number of anchors from each class."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -7,7 +9,7 @@ from torch import Tensor
 
 from skimbal._base._classifier import ClassifierNetwork, ClassifierObjective
 from skimbal._training import Rows, collect
-from skimbal._triplet._retrieval import log_ranks
+from skimbal._triplet._retrieval import log_ranks, some_identities
 from skimbal.losses import BalancedSoftmax, CrossEntropy, target_counts, triplet_loss
 
 
@@ -59,9 +61,20 @@ class TripletObjective(ClassifierObjective):
 class RetrievalObjective(TripletObjective):
     """The same, judged by searches among identities that a member has never met."""
 
+    judges_start = True
+
+    def __init__(self, rows: Rows, *settings: Any) -> None:
+        super().__init__(rows, *settings)
+        self.gallery = some_identities(rows)
+
     def validate(self, network: ClassifierNetwork, logits: Tensor, rows: Rows) -> float:
+        def embed(x: Tensor) -> Tensor:
+            return network.eval()(x, rows.encoded)[1].flatten(2)
+
         place = network.backbone, next(network.parameters()).device, "float32"
-        embedding = collect(lambda x: network.eval()(x, rows.encoded)[1].flatten(2), rows, *place)
-        labels, members = torch.from_numpy(rows.y), torch.from_numpy(rows.members)
-        ranks = [log_ranks(embedding[own, m], labels[own]) for m, own in enumerate(members.T)]
+        queries, gallery = (collect(embed, own, *place) for own in (rows, self.gallery))
+        ranks = []
+        for m, own in enumerate(rows.members.T):
+            others = gallery[:, m][~np.isin(self.gallery.y, rows.y[own])]
+            ranks.append(log_ranks(torch.cat([queries[own, m], others]), torch.tensor(rows.y[own])))
         return float(torch.cat(ranks).mean().nan_to_num())

@@ -29,6 +29,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 from skorch import NeuralNet
 from threadpoolctl import threadpool_limits
@@ -82,10 +84,11 @@ class MembersLoss(torch.nn.CrossEntropyLoss):
 
 
 def in_stock_skorch(model, n_rows):
-    """Return stock skorch with a fitted model's network, for as many rows of training."""
+    """Return stock skorch with a fitted model's features and network, for as many rows."""
     net = model.net_
     n_seen = net.batch_size * sum(model.history_[:, "train_batch_count"])
-    return NeuralNet(
+    features = FunctionTransformer(lambda X: net.reader.transform(torch.tensor(X).double()))
+    stock = NeuralNet(
         copy.deepcopy(net.module_),
         MembersLoss,
         optimizer=torch.optim.AdamW,
@@ -95,6 +98,7 @@ def in_stock_skorch(model, n_rows):
         iterator_train__shuffle=True,
         verbose=0,
     )
+    return make_pipeline(features, stock)
 
 
 def against(model, peers, X, y):

@@ -21,6 +21,7 @@ from sklearn.utils.multiclass import _ovr_decision_function
 from skimbal import CostSensitiveSVC
 from skimbal._device import CPU
 from skimbal._svm import _estimator as _svc
+from skimbal._svm import _voting
 from skimbal._svm._kernels import Kernel
 from skimbal._svm._row_cache import RowCache
 from skimbal._svm._voting import votes
@@ -293,3 +294,15 @@ def test_max_iter_stops_the_solver(any_exact_solver):
     with pytest.warns(ConvergenceWarning, match="max_iter=25"):
         model = CostSensitiveSVC(max_iter=25).fit(*blobs((900, 200), apart=1))
     assert model.n_iter_.tolist() == [25] and model.fit_status_ == 1
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_many_small_classes_are_decided_as_svc_does_a_part_at_a_time(form, monkeypatch):
+    monkeypatch.setattr(_voting, "_VALUES_AT_ONCE", 1)
+    X, y = blobs((4,) * 12)
+    X = np.c_[X, np.zeros((len(X), 200))]
+    ours, theirs = (
+        kind(decision_function_shape="ovo", gamma=0.1).fit(form(X), y)
+        for kind in (CostSensitiveSVC, SVC)
+    )
+    assert_allclose(ours.decision_function(form(X)), theirs.decision_function(form(X)), atol=0.01)

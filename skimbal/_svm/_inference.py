@@ -1,39 +1,27 @@
 """From pairs' decisions to classes' scores; and the whole SVM as a module, for export."""
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor, nn
 
 from skimbal._inputs import Reader
-from skimbal._svm._voting import FittedPairs
+from skimbal._svm._voting import FittedPairs, pair_tables
 
 
 def margins(pairs: Tensor, n_classes: int) -> Tensor:
     """Return each class's decision in the pair where it does worst, which calibration reads."""
     if n_classes == 2:
         return torch.cat([-pairs, pairs], dim=1)
-    number, sign = _pair_tables(n_classes)
+    number, sign = pair_tables(n_classes)
     return (pairs[:, torch.from_numpy(number)] * torch.from_numpy(sign)).amin(2)
 
 
 def votes_in_torch(pairs: Tensor, n_classes: int) -> Tensor:
     """Return what ``votes`` does."""
-    number, sign = (torch.from_numpy(table) for table in _pair_tables(n_classes))
+    number, sign = (torch.from_numpy(table) for table in pair_tables(n_classes))
     wins = ((pairs[:, number] >= 0) == (sign > 0)).double().sum(2)
     confidence = (pairs[:, number] * sign).sum(2)
     return wins + confidence / (3 * (confidence.abs() + 1))
-
-
-def _pair_tables(n_classes: int) -> tuple[NDArray, NDArray]:
-    """Return each class's pairs, and 1 where it is the first of a pair and -1 where the second."""
-    first, second = np.triu_indices(n_classes, 1)
-    number = np.zeros((n_classes, n_classes), dtype=np.int64)
-    number[first, second] = number[second, first] = np.arange(len(first))
-    others = ~np.eye(n_classes, dtype=bool)
-    sign = np.where(np.tri(n_classes, dtype=bool), -1.0, 1.0)
-    return number[others].reshape(n_classes, -1), sign[others].reshape(n_classes, -1)
 
 
 class PairDecisions(nn.Module):

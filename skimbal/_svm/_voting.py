@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,9 @@ class FittedPairs:
         step = max(16, _VALUES_AT_ONCE // max(len(self.sizes) ** 2, width))
         sums = self._kernel_sums(X, device)
         for top in range(0, X.shape[0], step):
-            yield sums(X[top : top + step]) + self.intercept
+            part = sums(X[top : top + step])
+            part += self.intercept
+            yield part
 
     def _kernel_sums(self, X: Any, device: torch.device) -> Callable[[Any], NDArray]:
         kernel, is_sparse = self.kernel, sparse.issparse(self.vectors)
@@ -66,6 +69,8 @@ class FittedPairs:
         def sums(part: Any) -> NDArray:
             part = part.toarray() if sparse.issparse(part) and not is_sparse else part
             points = kernel.points(sparse.csr_array(part) if is_sparse else part, dtype, device)
+            if len(vectors) <= len(self.sizes) ** 2:  # classes too small for a product each
+                return self._weigh(vectors.values(points.operand()).double().numpy(force=True))
             return self._by_pair(lambda span, coef: points.expand(vectors[span], coef)).T
 
         return sums
@@ -77,11 +82,25 @@ class FittedPairs:
         """Return (pairs, ...) from a function of some support vectors and their coefficients."""
         if self.all_shared:
             return weighted_sum(slice(None), self.coef)
-        ends = np.r_[0, np.cumsum(self.sizes)]
-        spans = [slice(*ends[i : i + 2]) for i in range(len(self.sizes))]
-        sums = np.stack([weighted_sum(span, self.coef[:, span]) for span in spans])
-        i, j = np.triu_indices(len(self.sizes), 1)
-        return sums[i, j - 1] + sums[j, i]
+        ends, (numbers, _) = np.r_[0, np.cumsum(self.sizes)], pair_tables(len(self.sizes))
+        for i, pairs in enumerate(numbers):
+            span = slice(*ends[i : i + 2])
+            own = weighted_sum(span, self.coef[:, span])
+            if not i:
+                sums = np.zeros((len(self.intercept), own.shape[1]))
+            sums[pairs] += own
+        return sums
+
+
+@lru_cache(maxsize=1)
+def pair_tables(n_classes: int) -> tuple[NDArray, NDArray]:
+    """Return each class's pairs, and 1 where it is the first of a pair and -1 where the second."""
+    first, second = np.triu_indices(n_classes, 1)
+    number = np.zeros((n_classes, n_classes), dtype=np.int64)
+    number[first, second] = number[second, first] = np.arange(len(first))
+    others = ~np.eye(n_classes, dtype=bool)
+    sign = np.where(np.tri(n_classes, dtype=bool), -1.0, 1.0)
+    return number[others].reshape(n_classes, -1), sign[others].reshape(n_classes, -1)
 
 
 def votes(values: NDArray, n_classes: int) -> NDArray:

@@ -75,6 +75,6 @@ class RetrievalObjective(TripletObjective):
         queries, gallery = (collect(embed, own, *place) for own in (rows, self.gallery))
         ranks = []
         for m, own in enumerate(rows.members.T):
-            others = gallery[:, m][~np.isin(self.gallery.y, rows.y[own])]
+            others = gallery[torch.from_numpy(~np.isin(self.gallery.y, rows.y[own])), m]
             ranks.append(log_ranks(torch.cat([queries[own, m], others]), torch.tensor(rows.y[own])))
         return float(torch.cat(ranks).mean().nan_to_num())

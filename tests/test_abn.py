@@ -172,6 +172,27 @@ def test_the_hidden_layer_is_chosen_by_held_out_classes(fitted):
     assert metrics.unseen_accuracy_scorer(model, rows, Y_ALL) > 0.9
 
 
+def test_a_column_that_breaks_with_the_others_is_seen():
+    """A shared swing hides each column's own variation from its plain magnitude."""
+    rng = np.random.default_rng(0)
+    noise, swing = rng.normal(size=(len(Y_ALL), 12)), 8 * rng.normal(size=(len(Y_ALL), 1))
+    rows = swing + noise / 2 + np.sign(noise) * 2 * np.pad(TABLE[Y_ALL], ((0, 0), (0, 6)))
+    model = ABNZeroShotClassifier(class_attributes=TABLE, random_state=0)
+    model.fit(rows[Y_ALL >= 4], Y_ALL[Y_ALL >= 4])
+    assert metrics.unseen_accuracy_scorer(model, rows, Y_ALL) > 0.8
+
+
+@pytest.mark.parametrize("hidden", ["linear", "rbf"])
+@pytest.mark.parametrize("noise", [0, 1e-3, 0.1])
+def test_columns_that_all_say_the_same(hidden, noise):
+    rng = np.random.default_rng(0)
+    level = Y_ALL + rng.normal(0, 0.1, len(Y_ALL))
+    rows = level[:, None] + noise * rng.normal(size=(len(Y_ALL), 12))
+    model = ABNZeroShotClassifier(class_attributes=TABLE, hidden=hidden, random_state=0)
+    model.fit(rows[Y_ALL >= 4], Y_ALL[Y_ALL >= 4]).set_params(candidates="seen")
+    assert model.score(rows[Y_ALL >= 4], Y_ALL[Y_ALL >= 4]) > 1.5 / (len(TABLE) - 4)
+
+
 def test_the_papers_recipe_learns_and_its_penalty_shrinks_the_map():
     def paper(balance):
         model = presets.abn(class_attributes=FRAME, attribute_balance=balance, random_state=0)

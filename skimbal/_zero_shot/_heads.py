@@ -31,7 +31,7 @@ _MOST_CENTRES, _ROWS_PER_CENTRE = 1024, 8
 _FEWEST_TO_CHOOSE = 6
 # Trials that each hold out a fifth of the classes; with many classes, fewer say as much.
 _MOST_TRIALS, _HELD_OUT_IN_ALL = 60, 1200
-_MOST_CHOOSING = 40_000
+_MOST_CHOOSING, _WIDEST_WHITENED = 40_000, 256
 
 #: From a mask of seen classes to every class's scaled description.
 Describe = Callable[[NDArray], Tensor]
@@ -143,12 +143,22 @@ def _fit_feature_map(hidden: str, per_column: bool, rows: Rows) -> FeatureMap:
     if not per_column:
         spread[:] = np.sqrt(values.var(axis=0, dtype=np.float64).mean()) or 1
     n_centres = min(_MOST_CENTRES, max(len(sample) // 4, 1)) if hidden == "rbf" else 0
-    layer = FeatureMap(width, hidden, per_column, n_centres).float()
+    whitens = hidden == "magnitude" and width <= _WIDEST_WHITENED
+    layer = FeatureMap(width, hidden, per_column, n_centres, whitens).float()
     layer.median, layer.spread = torch.from_numpy(median), torch.from_numpy(spread)
     layer.to(sample.device)
     if n_centres:
         layer.centres = _centres(layer.scale(sample), n_centres, rng)
+    if whitens:
+        layer.whitening = _whitening(layer.scale(sample))
     return layer
+
+
+def _whitening(sample: Tensor) -> Tensor:
+    """Return the ZCA map, which leaves of each column what the others do not account for."""
+    values, vectors = torch.linalg.eigh(torch.atleast_2d(sample.double().T.cov(correction=0)))
+    floor = 0.01 * values.mean().clamp_min(1e-12)
+    return ((vectors * (values.clamp_min(0) + floor).rsqrt()) @ vectors.T).float()
 
 
 def _centres(sample: Tensor, n_centres: int, rng: np.random.Generator) -> Tensor:

@@ -18,11 +18,18 @@ class FeatureMap(nn.Module):
     median: Tensor
     spread: Tensor
     centres: Tensor
+    #: Takes the columns' correlations out, for a second set of magnitudes.
+    whitening: Tensor | None
 
-    def __init__(self, n_in: int, hidden: str, per_column: bool, n_centres: int = 0) -> None:
+    def __init__(
+        self, n_in: int, hidden: str, per_column: bool, n_centres: int = 0, whitens: bool = False
+    ) -> None:
         super().__init__()
-        self.hidden, self.per_column, self.n_out = hidden, per_column, n_centres or n_in
-        self.settings = {"hidden": hidden, "per_column": per_column, "n_centres": n_centres}
+        self.hidden, self.per_column = hidden, per_column
+        self.n_out = n_centres or n_in * (1 + whitens)
+        self.settings = {"hidden": hidden, "per_column": per_column}
+        self.settings.update(n_centres=n_centres, whitens=whitens)
+        self.register_buffer("whitening", torch.eye(n_in) if whitens else None)
         self.register_buffer("median", torch.zeros(n_in))
         self.register_buffer("spread", torch.ones(n_in))
         self.register_buffer("centres", torch.zeros(n_centres, n_in))
@@ -40,8 +47,11 @@ class FeatureMap(nn.Module):
         x = self.scale(x)
         if self.hidden == "rbf":
             return self.nearness(x)
+        if self.hidden == "linear":
+            return x
         # Which features are unusual says more about the class than how unusual they all are.
-        return F.normalize(x.abs(), dim=1) if self.hidden == "magnitude" else x
+        views = [x] if self.whitening is None else [x, x @ self.whitening.to(x.dtype)]
+        return torch.cat([F.normalize(view.abs(), dim=1) for view in views], dim=1)
 
 
 class AttributeNetwork(Network):

@@ -66,7 +66,7 @@ def solve_head(
     solved.load_state_dict(state | {"weight": direct + ridge_map(rest, own, _RIDGE)}, strict=False)
     solved.feature_map, solved.centres = layer, centres
     if described:  # errors are largest where classes differ, so their mean would understate them
-        solved.variance = 2 * float(left_out_residuals(rest, own, _RIDGE).square().mean())
+        solved.variance = 2 * float(left_out_residuals(rest, own, _RIDGE).square().mean()) + 1e-12
     return solved
 
 

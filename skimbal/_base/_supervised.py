@@ -28,6 +28,7 @@ from skimbal._base._estimator import State
 from skimbal._base._neural import NeuralEstimator
 from skimbal._blend import FAMILIES
 from skimbal._decisions import Calibration, HeldOutCurve, held_out_curves
+from skimbal._inputs import TableReader
 from skimbal._params import AUTO, or_auto, unpack
 from skimbal._training import Net, Rows, TrainConfig, encode
 
@@ -55,9 +56,13 @@ class SupervisedEstimator(NeuralEstimator):
         chosen = self._choose_backbone(data, self.backbone, "details", frozen=False)
         frozen, options = bool(chosen.freeze_epochs), chosen.backbone_options
         defaults = table_defaults((n_rows, *shape), sizes, chosen.backbone)
+        # Text arrives as the target's log odds, where periodic features and trees find only noise.
+        scored = (
+            sizes == [2] and isinstance(data.reader, TableReader) and data.reader.is_mostly_text
+        )
         if chosen.backbone == "mlp":
             mlp = mlp or mlp_options(n_rows, sizes, len(options.get("continuous", ())))
-            options |= mlp | options
+            options |= mlp | ({"n_frequencies": 0} if scored else {}) | options
         automatic_backbone = str(unpack(self.backbone)[0]) == "auto"
         automatic = defaults.n_members
         if len(shape) == 3:
@@ -76,7 +81,7 @@ class SupervisedEstimator(NeuralEstimator):
             )
         elif len(shape) == 3:
             defaults = image_defaults(data.rows, backbone if chosen.pretrained else None)
-        blend = automatic_blend(shape, sizes) if automatic_backbone else None
+        blend = automatic_blend(shape, sizes) if automatic_backbone and not scored else None
         return backbone, replace(
             defaults,
             views=defaults.views if automatic_backbone and self.augment == "auto" else (),

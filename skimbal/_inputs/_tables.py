@@ -79,6 +79,13 @@ class TableReader(Reader):
         derived = [j for j, rule in self.rules.items() for _ in range(rule.width)]
         return np.array([*range(n_own), *derived])[self.features.sources.numpy(force=True)]
 
+    @property
+    def is_mostly_text(self) -> bool:
+        """Whether free text gives at least half of the features that vary smoothly."""
+        texts = [j for j, rule in self.rules.items() if rule.kind == "text"]
+        smooth = self.sources[self.features.continuous.numpy(force=True)]
+        return bool(texts) and 2 * np.isin(smooth, texts).sum().item() >= len(smooth)
+
     def open(self, X: Any, cache_bytes: float = 0) -> Source:
         """Return the rows of what :func:`as_table` made."""
         if X.shape[1] != self.n_features:

@@ -63,7 +63,8 @@ def discriminant(
         level = trace.clamp_min(1e-12) / width
         within = within + _SHRINKAGE * level * metric
         # The products were rounded to float32, which can leave a smooth kernel's below zero.
-        within.diagonal().add_(torch.finfo(torch.float32).eps * scatter.trace() / n_classes)
+        if torch.linalg.cholesky_ex(within).info:
+            within.diagonal().add_(torch.finfo(torch.float32).eps * scatter.trace() / n_classes)
         if whole:
             root = torch.linalg.cholesky(within).T
             projection = torch.linalg.solve_triangular(

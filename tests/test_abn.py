@@ -172,6 +172,16 @@ def test_the_hidden_layer_is_chosen_by_held_out_classes(fitted):
     assert metrics.unseen_accuracy_scorer(model, rows, Y_ALL) > 0.9
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_idle_descriptions_do_not_cost_the_seen_classes_their_layer(seed):
+    rng, y = np.random.default_rng(seed), np.arange(1800) % 12
+    rows = 0.73 * rng.normal(size=(12, 30))[y] + rng.normal(size=(1800, 30))
+    model = ABNZeroShotClassifier(
+        class_attributes=rng.random((15, 6)), candidates="seen", random_state=0
+    )
+    assert model.fit(rows[:1200], y[:1200]).score(rows[1200:], y[1200:]) > 0.9
+
+
 def test_a_column_that_breaks_with_the_others_is_seen():
     """A shared swing hides each column's own variation from its plain magnitude."""
     rng = np.random.default_rng(0)

@@ -63,7 +63,8 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         trained from a random start.
     hidden : {"auto", "linear", "magnitude", "rbf"}, default="auto"
         What the closed form reads: the features, the pattern of their distances from the median,
-        or nearness to some centres. "auto" takes the one that tells held-out classes apart best.
+        or nearness to some centres. "auto" takes the one that does best on seen and held-out
+        classes together.
     softmax : {"seen", "all"}, default="seen"
         The classes in the training softmax.
     centre_attributes : bool, default=True

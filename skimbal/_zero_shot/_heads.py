@@ -73,7 +73,7 @@ def solve_head(
 def choose_feature_map(
     features: Rows, describe: Describe | None, hidden: str, rng: np.random.Generator
 ) -> tuple[str, bool]:
-    """Return the hidden layer and scaling under which held-out classes are told apart best."""
+    """Return the hidden layer and scaling under which classes are told apart best."""
     n_classes = features.codes.max() + 1
     if describe is None or n_classes < _FEWEST_TO_CHOOSE:
         return or_auto(hidden, "rbf" if describe is None else "linear"), True
@@ -87,13 +87,17 @@ def choose_feature_map(
     rows = features.subsample_per_class(max(_MOST_CHOOSING // n_classes, 200))
     return max(
         choices,
-        key=lambda choice: _unseen_accuracy(
+        key=lambda choice: _merit(
             _fit_feature_map(choice[0], choice[1], rows), rows, held, mixtures
         ),
     )
 
 
-def _unseen_accuracy(layer: FeatureMap, rows: Rows, held: NDArray, mixtures: Tensor) -> float:
+def _merit(layer: FeatureMap, rows: Rows, held: NDArray, mixtures: Tensor) -> float:
+    """Return the sum of the accuracies among seen classes and among held-out ones.
+
+    Where descriptions say little, the second alone could favour a layer that loses the first.
+    """
     # Some rows are fitted and others judged, or wide layers would seem better than they are.
     judged = np.zeros(len(rows), dtype=bool)
     judged[replace(rows, index=np.arange(len(rows))).subsample_per_class(100).index[::2]] = True
@@ -105,7 +109,9 @@ def _unseen_accuracy(layer: FeatureMap, rows: Rows, held: NDArray, mixtures: Ten
         return 0.0
     chunks = map(layer, rows.source.chunks(rows.index))
     points = (torch.cat(list(chunks)).cpu() - mean) @ projection
-    return nearest_centre_accuracy(points, rows.codes[:, 0], held, mixtures @ centres)
+    codes, everyone = rows.codes[:, 0], np.arange(len(centres))[None]
+    seen = nearest_centre_accuracy(points, codes, everyone, centres[None])
+    return seen + nearest_centre_accuracy(points, codes, held, mixtures @ centres)
 
 
 def _shares_their_space(features: Rows, descriptions: Tensor) -> bool:

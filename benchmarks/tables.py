@@ -162,6 +162,20 @@ def disguises(args):
         row(disguise, *np.c_[now, now - clean].ravel())
 
 
+def wide(args):
+    """The first fold of each set, among shuffled copies of its columns, which tell nothing."""
+    names, rng = [MAIN[0], MAIN[2], "extra trees, at the prior"], np.random.default_rng(0)
+    header("columns", *names)
+    for width in (300, 1000):
+        results = []
+        for _, d in sets(args, "binary"):
+            X, y = d["X"], d["y"]
+            noise = rng.permuted(X[:, np.arange(width - X.shape[1]) % X.shape[1]], axis=0)
+            data = np.c_[X, noise], y, folds(y, args.validation)[:1], args.seeds
+            results.append([evaluate(name, *data)[1:3] for name in names])
+        row(width, *(cell(*own) for own in np.mean(results, axis=0)))
+
+
 def smote(args):
     header("model", "balanced accuracy", "average precision")
     data = [(d["X"], d["y"], folds(d["y"], args.validation)[:1]) for _, d in sets(args, "binary")]
@@ -321,5 +335,17 @@ def tweets(args):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # about stray words, and LightGBM's about feature names
     DCLClassifier(max_epochs=1).fit(np.eye(8), [0, 1] * 4)  # imports are not a fit's time
-    parts = binary, disguises, smote, larger, multilabel, costs, adult, flights, tweets, retrieval
+    parts = (
+        binary,
+        disguises,
+        wide,
+        smote,
+        larger,
+        multilabel,
+        costs,
+        adult,
+        flights,
+        tweets,
+        retrieval,
+    )
     run(__doc__, *parts)

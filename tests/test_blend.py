@@ -51,7 +51,7 @@ def test_the_compiled_walk_matches_scikit_learns(n_rows, n_classes, seed):
     rng = np.random.default_rng(seed)
     X, new = (rng.normal(size=(n, 3)).astype("f4") for n in (80, n_rows))
     tree = ExtraTreeClassifier(min_samples_leaf=2, random_state=0).fit(X, np.arange(80) % n_classes)
-    nodes, thresholds, leaves = map(torch.from_numpy, _flatten(tree, n_classes))
+    nodes, thresholds, leaves = map(torch.from_numpy, _flatten(tree, np.arange(3), n_classes))
     forest = Forest(
         roots=torch.zeros(1, 1, dtype=int), nodes=nodes, thresholds=thresholds, leaves=leaves
     )

@@ -56,6 +56,7 @@ def assert_same(model, X, path, atol=1e-4):
         (quick(TripletFeatureExtractor, blend="discriminant"), *THREE),
         (make_pipeline(SMOTE(), quick(TripletFeatureExtractor), CostSensitiveSVC()), *TWO),
         (make_pipeline(StandardScaler(), CostSensitiveSVC(calibration=True)), *THREE),
+        (quick(), np.c_[TWO[0], np.random.default_rng(0).random((len(TWO[0]), 70))], TWO[1]),
         (CostSensitiveSVC(kernel="poly"), *THREE),
         (quick(ABNZeroShotClassifier, class_attributes=TABLE), ROWS[118:], CLASSES[118:]),
         (

@@ -66,11 +66,21 @@ def table_defaults(shape: tuple[int, ...], sizes: list[int], backbone: str) -> T
     )
 
 
-def automatic_blend(shape: tuple[int, ...], sizes: list[int]) -> str | None:
-    """Return the second family for a table: trees, unless there are many classes or features."""
-    if len(shape) > 1 or (len(sizes) > 4 and max(sizes) <= 64) or shape[0] > 2048:
+def has_few_classes(sizes: list[int]) -> bool:
+    """Say whether a target is simple enough for trees, and for a few columns to decide it."""
+    return len(sizes) <= 4 and max(sizes) <= 10
+
+
+def automatic_blend(shape: tuple[int, ...], sizes: list[int], diffuse: bool = False) -> str | None:
+    """Return the second family for a table: trees, unless it has many classes or is vast.
+
+    Nor do trees suit thousands of features if the signal is ``diffuse``, as in an embedding.
+    """
+    if len(shape) > 2 or (len(sizes) > 4 and max(sizes) <= 64):
         return None
-    return "trees" if max(sizes) <= 10 and shape[0] <= 1024 else "discriminant"
+    if has_few_classes(sizes) and (shape[1] <= 1024 or (math.prod(shape) <= 2**26 and not diffuse)):
+        return "trees"
+    return "discriminant" if shape[1] <= 2048 else None
 
 
 def frozen_defaults(n_rows: int, n_features: int) -> TrainConfig:

@@ -20,6 +20,7 @@ from skimbal._base._data import TrainingData
 from skimbal._base._defaults import (
     automatic_blend,
     frozen_defaults,
+    has_few_classes,
     image_defaults,
     mlp_options,
     table_defaults,
@@ -30,7 +31,8 @@ from skimbal._blend import FAMILIES
 from skimbal._decisions import Calibration, HeldOutCurve, held_out_curves
 from skimbal._inputs import TableReader
 from skimbal._params import AUTO, or_auto, unpack
-from skimbal._training import Net, Rows, TrainConfig, encode
+from skimbal._training import WIDE, Net, Rows, TrainConfig, column_relevance, encode
+from skimbal.backbones import PackedMLP
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -60,10 +62,12 @@ class SupervisedEstimator(NeuralEstimator):
         scored = (
             sizes == [2] and isinstance(data.reader, TableReader) and data.reader.is_mostly_text
         )
+        automatic_backbone = str(unpack(self.backbone)[0]) == "auto"
         if chosen.backbone == "mlp":
             mlp = mlp or mlp_options(n_rows, sizes, len(options.get("continuous", ())))
             options |= mlp | ({"n_frequencies": 0} if scored else {}) | options
-        automatic_backbone = str(unpack(self.backbone)[0]) == "auto"
+            if automatic_backbone and shape[0] > WIDE and has_few_classes(sizes):
+                options.setdefault("gated", True)
         automatic = defaults.n_members
         if len(shape) == 3:
             pair = automatic_backbone and chosen.backbone == "cnn"
@@ -81,7 +85,9 @@ class SupervisedEstimator(NeuralEstimator):
             )
         elif len(shape) == 3:
             defaults = image_defaults(data.rows, backbone if chosen.pretrained else None)
-        blend = automatic_blend(shape, sizes) if automatic_backbone and not scored else None
+        blend = (
+            automatic_blend(data.rows.shape, sizes) if automatic_backbone and not scored else None
+        )
         return backbone, replace(
             defaults,
             views=defaults.views if automatic_backbone and self.augment == "auto" else (),
@@ -91,6 +97,16 @@ class SupervisedEstimator(NeuralEstimator):
             n_members=n_members,
             blend="discriminant" if frozen else blend,
         )
+
+    def _screen(self, data: TrainingData, train: Rows, backbone: nn.Module) -> None:
+        """Turn down the columns of a wide table that show nothing, before the members train."""
+        if not isinstance(backbone, PackedMLP) or backbone.gates is None:
+            return
+        relevance = column_relevance(train)
+        backbone.set_gates(torch.from_numpy(relevance).sqrt())
+        if self.blend == "auto" and self.config_.blend and relevance.mean() > 0.25:
+            blend = automatic_blend(data.rows.shape, data.labels.sizes, diffuse=True)
+            self.config_ = replace(self.config_, blend=blend)
 
     def _encode_if_frozen(self, data: TrainingData, backbone: nn.Module) -> None:
         """Turn the data into features, if the backbone stays frozen and nothing is augmented."""

@@ -10,7 +10,7 @@ from sklearn import config_context
 from sklearn.tree import ExtraTreeClassifier
 from torch import Tensor, nn
 
-from skimbal._training import Rows
+from skimbal._training import WIDE, Rows, column_relevance
 
 # A tree gets this many rows of a class for each row of the rarest, but within these bounds.
 _RATIO, _FEWEST_ROWS, _MOST_ROWS = 16, 300, 4000
@@ -75,7 +75,8 @@ class Forest(nn.Module):
         """Grow each member's share of the trees on its rows; also return held-out rows' logits."""
         train = train.subsample_per_class(8 * _MOST_ROWS)
         X, n_members = train.features().numpy(), train.members.shape[1]
-        n_tried = int(np.clip(0.6 * X.shape[1], 1, 64))
+        relevance = column_relevance(train) if X.shape[1] > WIDE else None
+        n_tried = max(1, int(0.6 * min(X.shape[1], WIDE)))
         plans = [_sampling(column, train.weights, max(sizes)) for column in train.codes.T]
         work = n_tried * sum(chances.sum() for chances, _, _ in plans)
         n_trees = n_members * -(
@@ -89,13 +90,18 @@ class Forest(nn.Module):
             (chances, weights, _), own = plans[attribute], train.members[:, number % n_members]
             rows = own & (rng.random(len(X)) < chances)
             rows = rows if rows.any() else chances > 0
+            columns = np.arange(X.shape[1])
+            if relevance is not None:  # a tree draws its own columns, the telling ones more often
+                odds = relevance[number % n_members]
+                columns = rng.choice(columns, WIDE, replace=False, p=odds / odds.sum())
+            part = X[rows] if relevance is None else X[np.ix_(rows, columns)]
             tree = ExtraTreeClassifier(
                 criterion="entropy", max_features=n_tried, min_samples_leaf=leaf
             )
             vars(tree)["random_state"] = int(rng.integers(2**31))
             with config_context(skip_parameter_validation=True, assume_finite=True):
-                tree.fit(X[rows], train.codes[rows, attribute], weights[rows], check_input=False)
-            return _flatten(tree, max(sizes))
+                tree.fit(part, train.codes[rows, attribute], weights[rows], check_input=False)
+            return _flatten(tree, columns, max(sizes))
 
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             nodes, thresholds, leaves = zip(
@@ -131,16 +137,15 @@ def _sampling(
     return chances, weights * (shares * counts / np.maximum(mass * kept, 1e-300))[labels], shares
 
 
-def _flatten(model: Any, n_classes: int) -> tuple[NDArray, ...]:
+def _flatten(model: Any, columns: NDArray, n_classes: int) -> tuple[NDArray, ...]:
     """Return a tree's nodes, numbered so that siblings are adjacent, its thresholds and leaves."""
     tree = model.tree_
     inner = np.flatnonzero(tree.children_left >= 0)
     order = np.r_[0, np.c_[tree.children_left[inner], tree.children_right[inner]].ravel()]
     is_leaf = tree.children_left[order] < 0
     child = 1 + 2 * np.searchsorted(inner, order)
-    nodes = np.where(
-        is_leaf, [[-1] * len(order), is_leaf.cumsum() - 1], [tree.feature[order], child]
-    )
+    feature = columns[tree.feature[order].clip(0)]
+    nodes = np.where(is_leaf, [[-1] * len(order), is_leaf.cumsum() - 1], [feature, child])
     leaves = np.zeros((is_leaf.sum(), n_classes), dtype=np.float32)
     leaves[:, model.classes_] = tree.value[order[is_leaf], 0]
     return np.ascontiguousarray(nodes.T, np.int32), tree.threshold[order].astype(np.float32), leaves

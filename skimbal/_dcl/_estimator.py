@@ -177,6 +177,7 @@ class DCLClassifier(
         )
         self._encode_if_frozen(data, backbone)
         train, valid = self._split(data, wanted=bool(self.calibration))
+        self._screen(data, train, backbone)
         triplets = self.loss_scheduler, self.margin, self.n_hard, self.anchors
         objective = CurriculumObjective(
             data.whole(config.n_members), n_classes, loss, config, *triplets

@@ -14,10 +14,12 @@ from skimbal._training._distributed import ProcessGroup
 from skimbal._training._inference import collect, encode
 from skimbal._training._net import Net
 from skimbal._training._objective import Network, Objective
+from skimbal._training._screening import WIDE, column_relevance
 
 __all__ = [
     "SAVABLE_CALLBACKS",
     "VIEWS",
+    "WIDE",
     "Net",
     "Network",
     "Objective",
@@ -25,6 +27,7 @@ __all__ = [
     "Rows",
     "TrainConfig",
     "collect",
+    "column_relevance",
     "encode",
     "fingerprint",
     "history_as_json",

@@ -131,6 +131,7 @@ class TripletFeatureExtractor(
         if by_identity:
             data.splitter = data.splitter.by_class()
         train, valid = self._split(data, wanted=self._pull > 0 or by_identity)
+        self._screen(data, train, network.backbone)
         judged = valid and some_identities(valid) if by_identity else self._monitored(data, valid)
         if retrieval and can_start_solved(network, train):
             start_solved(network, train)

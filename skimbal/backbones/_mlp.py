@@ -27,9 +27,11 @@ class PackedLinear(nn.Module):
         self.weight = nn.Parameter(weight.mT.contiguous().mT if n_out < _NARROW else weight)
         self.bias = nn.Parameter(torch.empty(*members, 1, n_out).uniform_(-bound, bound))
 
-    def forward(self, x: Tensor, waves: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, waves: Tensor | None = None, gates: Tensor | None = None
+    ) -> Tensor:
         """Return the layer's output. Half of ``waves`` counts as further columns of ``x``."""
-        weight: Tensor = self.weight
+        weight: Tensor = self.weight if gates is None else self.weight * gates
         bias: Tensor = self.bias
         if x.dtype == torch.float64:
             weight, bias = weight.double(), bias.double()
@@ -79,9 +81,12 @@ class PackedMLP(nn.Module):
         Their frequencies start spread from 0.5 to about this.
     dropout : float, default=0.0
         The share of hidden units that training drops.
+    gated : bool, default=False
+        Whether each member has a fixed factor on each column, which :meth:`set_gates` gives it.
     """
 
     continuous: Tensor
+    gates: Tensor | None
 
     def __init__(
         self,
@@ -92,6 +97,7 @@ class PackedMLP(nn.Module):
         n_frequencies: int = 4,
         max_frequency: float = 3.5,
         dropout: float = 0.0,
+        gated: bool = False,
     ) -> None:
         super().__init__()
         self.n_members = n_members
@@ -105,6 +111,14 @@ class PackedMLP(nn.Module):
         self.layers = nn.ModuleList(
             PackedLinear(n_members, *widths[i : i + 2]) for i in range(len(hidden))
         )
+        gates = torch.ones(n_members, widths[0], 1).squeeze(0)
+        self.register_buffer("gates", gates if gated else None)
+
+    def set_gates(self, factors: Tensor) -> None:
+        """Scale the columns, and their periodic features, by factors of shape (members, n_in)."""
+        assert self.gates is not None
+        periodic = factors[:, self.continuous].repeat(1, self.phase.shape[2])
+        self.gates[..., 0] = torch.cat([factors, periodic], dim=1)
 
     def forward(self, x: Tensor) -> Tensor:
         rows, waves = x.flatten(1), None
@@ -115,8 +129,8 @@ class PackedMLP(nn.Module):
             waves = waves if self.n_members > 1 else waves[0]
         if not self.layers:
             return x if waves is None else torch.cat([x, waves * 0.5], dim=-1)
-        for layer in self.layers:
-            x, waves = layer(x, waves).relu_(), None
+        for i, layer in enumerate(self.layers):
+            x = (layer(x) if i else layer(x, waves, self.gates)).relu_()
             if self.dropout and self.training:  # the members share one mask, which is cheaper
                 x = x * F.dropout(x.new_ones(x.shape[-2:]), self.dropout)
         return x

@@ -14,7 +14,7 @@ from sklearn.metrics import average_precision_score
 from sklearn.pipeline import make_pipeline
 
 import skimbal
-from skimbal import CostSensitiveSVC, DCLClassifier, TripletFeatureExtractor, presets
+from skimbal import CostSensitiveSVC, DCLClassifier, TripletFeatureExtractor
 from skimbal._inputs import TensorSource
 from skimbal._training import Rows, column_relevance
 from skimbal._training._screening import _tests
@@ -100,14 +100,14 @@ def test_trees_take_thousands_of_columns_unless_the_signal_is_diffuse():
         assert quick().fit(*wide(300, 1100, n_telling)).config_.blend == blend
 
 
-def test_presets_and_narrow_tables_are_not_screened():
-    for model, width in (presets.dcl(max_epochs=1), 100), (quick(), 60):
+def test_a_named_backbone_and_narrow_tables_are_not_screened():
+    for model, width in (quick(backbone="mlp"), 100), (quick(), 60):
         assert model.fit(*wide(100, width)).net_.module_.backbone.gates is None
 
 
 def test_a_sparse_table_with_gaps_in_its_attributes_is_screened_and_saved(tmp_path):
     X, y = wide(400, 200, shift=3)
-    X, Y = sparse.csr_array(X * (X > 1)), np.c_[y, np.where(X[:, 5] < -1, -1, X[:, 4] > 1)]
+    X, Y = sparse.csr_array(X * (X > 1)), np.c_[y, np.where(X[:, 5] < -1, np.nan, X[:, 4] > 1)]
     model = DCLClassifier(random_state=0).fit(X, Y)
     assert (model.predict(X)[:, 0] == y).mean() > 0.95
     skimbal.save(model, tmp_path / "model")

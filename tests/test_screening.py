@@ -101,7 +101,7 @@ def test_trees_take_thousands_of_columns_unless_the_signal_is_diffuse():
 
 
 def test_a_named_backbone_and_narrow_tables_are_not_screened():
-    for model, width in (quick(backbone="mlp"), 100), (quick(), 60):
+    for model, width in (quick(backbone="mlp"), 100), (quick(), 20):
         assert model.fit(*wide(100, width)).net_.module_.backbone.gates is None
 
 

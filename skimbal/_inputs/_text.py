@@ -1,5 +1,6 @@
 """Columns of free text: hashed n-grams, and logistic regression from those to the labels."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -13,6 +14,8 @@ from skimbal._inputs._numbers import Column, Distinct
 
 _BUCKETS = 2**20
 _C, _MOST_SCORES = 16.0, 96
+# Many rows would take dozens more passes, to lower the loss by half a per cent.
+_MOST_PASSES = 15
 # A word; or one character of a script that is written without spaces.
 _UNSPACED = "[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]"
 _WORD = rf"{_UNSPACED}|(?:^|\s)[^\W\d_]+"
@@ -107,13 +110,15 @@ def _ngrams(column: pd.Series) -> sparse.csr_array:
 
 def _logistic(X: sparse.csr_array, values: NDArray, weights: NDArray) -> tuple[NDArray, float]:
     """Return a logistic regression for the sign of ``values``; 0 has no label."""
+    from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
     rows = np.flatnonzero((values != 0) & (weights > 0))
     if len(np.unique(values[rows] > 0)) < 2 or not X.shape[1]:
         return np.zeros(X.shape[1]), 0.0
     model = LogisticRegression(
-        C=_C, solver="liblinear", dual=True, tol=0.1, max_iter=1000, random_state=0
+        C=_C, solver="liblinear", dual=True, tol=0.1, max_iter=_MOST_PASSES, random_state=0
     )
-    model.fit(X[rows], values[rows] > 0, weights[rows])
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model.fit(X[rows], values[rows] > 0, weights[rows])
     return model.coef_[0], model.intercept_[0]

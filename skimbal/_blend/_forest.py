@@ -90,11 +90,12 @@ class Forest(nn.Module):
             (chances, weights, _), own = plans[attribute], train.members[:, number % n_members]
             rows = own & (rng.random(len(X)) < chances)
             rows = rows if rows.any() else chances > 0
-            columns = np.arange(X.shape[1])
-            if relevance is not None:  # a tree draws its own columns, the telling ones more often
+            if relevance is None:
+                columns, part = np.arange(X.shape[1]), X[rows]
+            else:  # a tree draws its own columns, the telling ones more often
                 odds = relevance[number % n_members]
-                columns = rng.choice(columns, WIDE, replace=False, p=odds / odds.sum())
-            part = X[rows] if relevance is None else X[np.ix_(rows, columns)]
+                columns = rng.choice(X.shape[1], WIDE, replace=False, p=odds / odds.sum())
+                part = X[np.ix_(rows, columns)]
             tree = ExtraTreeClassifier(
                 criterion="entropy", max_features=n_tried, min_samples_leaf=leaf
             )

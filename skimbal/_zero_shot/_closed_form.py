@@ -63,10 +63,11 @@ def discriminant(
         level = trace.clamp_min(1e-12) / width
         within = within + _SHRINKAGE * level * metric
         # The products were rounded to float32, which can leave a smooth kernel's below zero.
-        if torch.linalg.cholesky_ex(within).info:
+        lower, indefinite = torch.linalg.cholesky_ex(within)
+        if indefinite:
             within.diagonal().add_(torch.finfo(torch.float32).eps * scatter.trace() / n_classes)
         if whole:
-            root = torch.linalg.cholesky(within).T
+            root = (torch.linalg.cholesky(within) if indefinite else lower).T
             projection = torch.linalg.solve_triangular(
                 root, torch.eye(width, dtype=root.dtype), upper=True
             )

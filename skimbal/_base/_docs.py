@@ -61,8 +61,9 @@ _PARAMETERS = """
 _BLEND = """
     blend : {"auto", "trees", "discriminant"} or None, default="auto"
         A second family of models, fitted on the members' folds and blended in by held-out rows.
-        "auto" is extra trees for a table, linear discriminant analysis for many classes or a
-        frozen backbone's features, and otherwise None, as with a backbone of your own.
+        "auto" is extra trees for most tables; linear discriminant analysis for many classes, a
+        wide embedding or a frozen backbone's features; and otherwise None, as with a binary
+        target that free text decides, or a backbone of your own.
 """
 
 _ATTRIBUTES = """

@@ -55,7 +55,7 @@ class Forest(nn.Module):
         X, roots = x.contiguous().numpy(force=True), self.roots[attribute, trees].contiguous()
         arrays = [t.numpy(force=True) for t in (roots, self.nodes, self.thresholds, self.leaves)]
         out = np.zeros((len(X), self.leaves.shape[1]), dtype=np.float32)
-        add_leaves(X, *arrays, out)  # type: ignore[call-arg]
+        add_leaves(X, *arrays, out)
         return torch.from_numpy(out / len(roots)).to(x.device)
 
     def _walk_in_onnx(self, x: Tensor, attribute: int) -> Tensor:

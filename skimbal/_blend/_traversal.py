@@ -1,13 +1,14 @@
 """The compiled loop that takes rows down trees."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from skimbal._compiled import compiled
 
 _BLOCK = 256
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled()
 def add_leaves(
     X: NDArray, roots: NDArray, nodes: NDArray, thresholds: NDArray, leaves: NDArray, out: NDArray
 ) -> None:

@@ -6,11 +6,12 @@ may rise has a larger gain than one that may fall.
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from skimbal._compiled import compiled
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+
+@compiled(fastmath=True)
 def optimise_block(
     kernel: NDArray,
     gain: NDArray,
@@ -59,7 +60,7 @@ def optimise_block(
     return max_steps
 
 
-@njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _position_of_largest(bits: NDArray) -> np.int32:
     # Positive floats are ordered like their bits, and these two loops vectorise; argmax does not.
     best = np.int32(0)

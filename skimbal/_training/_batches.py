@@ -94,10 +94,13 @@ def batch_sizes(n_rows: int, batch_size: int) -> list[int]:
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """Move a tensor without making the host wait for the device."""
+    """Move a tensor. The host does not wait for a copy to a GPU, which queues its work.
+
+    It must wait for a copy from one, or it would read the buffer before the values arrive.
+    """
     if device.type == "cuda" and tensor.device.type == "cpu":
-        tensor = tensor.pin_memory()
-    return tensor.to(device, non_blocking=True)
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def iterate(

@@ -12,9 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import ExtraTreeClassifier
 
 from skimbal import CostSensitiveSVC, DCLClassifier, TripletFeatureExtractor, presets
-from skimbal._blend import Discriminant, Forest, blend_weights
-from skimbal._blend._forest import _flatten
 from skimbal._inputs import TensorSource
+from skimbal._members import Discriminant, Forest, blend_weights
+from skimbal._members._forest import _flatten
 from skimbal._training import Rows
 
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from skimbal._base._head import Head, batch_first
-from skimbal._blend import FAMILIES
 from skimbal._decisions import Calibration
 from skimbal._device import autocast
 from skimbal._inputs import ABSENT, Band, Bands, class_counts, epoch_length
+from skimbal._members import FAMILIES
 from skimbal._training import VIEWS, Net, Network, Objective, Rows
 from skimbal.backbones import PackedLinear
 from skimbal.losses import CrossEntropy

@@ -13,12 +13,12 @@ from skimbal._inputs import (
     Source,
     Splitter,
     TableReader,
-    Targets,
     read_groups,
     read_roles,
     read_targets,
     read_weights,
 )
+from skimbal._members._teacher import FoldTeacher
 from skimbal._training import Rows
 
 # Columns that learn from the labels do so in this many folds, and from at most this many classes.
@@ -75,7 +75,7 @@ class TrainingData:
         reader, rows = self.reader, self.rows
         if isinstance(reader, TableReader) and any(r.supervised for r in reader.rules.values()):
             folds = self.splitter.folds(_N_FOLDS, np.random.default_rng(0))
-            targets = Targets(self._indicators(), rows.weights, folds)
+            targets = FoldTeacher(self._indicators(), rows.weights, folds)
             rows.source = reader.fit_rules(X, rows.source, rows.index, targets)
             rows.index = np.arange(len(rows))
         reader.fit(rows.source, rows.index, rows.weights)

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from skimbal._blend import FAMILIES, blend_weights
 from skimbal._inputs import ABSENT
+from skimbal._members import FAMILIES, blend_weights
 from skimbal._training import Rows
 from skimbal.backbones import PackedLinear
 

@@ -27,9 +27,9 @@ from skimbal._base._defaults import (
 )
 from skimbal._base._estimator import State
 from skimbal._base._neural import NeuralEstimator
-from skimbal._blend import FAMILIES
 from skimbal._decisions import Calibration, HeldOutCurve, held_out_curves
 from skimbal._inputs import TableReader
+from skimbal._members import FAMILIES
 from skimbal._params import AUTO, or_auto, unpack
 from skimbal._training import WIDE, Net, Rows, TrainConfig, column_relevance, encode
 from skimbal.backbones import PackedMLP

@@ -6,7 +6,7 @@
 
 from skimbal._inputs._attribute_table import read_attribute_table
 from skimbal._inputs._bands import ABSENT, Band, Bands, group_by_width
-from skimbal._inputs._categories import Category, Targets
+from skimbal._inputs._categories import Category
 from skimbal._inputs._entrance import (
     as_pixel_table,
     labels_of,
@@ -53,7 +53,6 @@ __all__ = [
     "Source",
     "Splitter",
     "TableReader",
-    "Targets",
     "TensorSource",
     "Time",
     "as_pixel_table",

@@ -5,27 +5,18 @@ import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
 
 from skimbal._inputs._numbers import MANY, Column, Distinct, warn
+from skimbal._inputs._teacher import Teacher
 
 # With more categories than this, each also gets its effect on the labels.
 _FEW = 16
 _E_MAIL = re.compile(r"\S+@\S+\.\w+")
-
-
-class Targets(NamedTuple):
-    """What a supervised column learns from."""
-
-    #: The classes' indicators, less their means: (rows, outputs), and 0 where there is no label.
-    values: NDArray
-    weights: NDArray
-    folds: NDArray
 
 
 @dataclass
@@ -104,36 +95,11 @@ class Category(Column):
             else self.effects[parsed.astype(int)]
         )
 
-    def fit(self, column: pd.Series, targets: Targets) -> NDArray:
+    def fit(self, column: pd.Series, teacher: Teacher) -> NDArray:
         if self.effects is None:
             return np.empty((len(column), 0))
-        codes, values = self.parse(column).astype(int), at_most(targets.values, 16)
-        self.effects, held_out = (
-            self._effects(codes, values, targets.weights),
-            np.zeros(values.shape),
-        )
-        for fold in np.unique(targets.folds):
-            held = targets.folds == fold
-            held_out[held] = self._effects(codes, values, targets.weights * ~held)[codes[held]]
+        self.effects, held_out = teacher.effects(self.parse(column).astype(int), self.n_codes)
         return held_out
-
-    def _effects(self, codes: NDArray, values: NDArray, weights: NDArray) -> NDArray:
-        """Return posterior means, with the spread between categories estimated from the data."""
-        weights, n = weights * (codes >= 0), self.n_codes + 1
-        by_code = sparse.csr_array((weights, (codes % n, np.arange(len(codes)))), (n, len(codes)))
-        mass = np.maximum(by_code.sum(axis=1), 1e-100)[:, None]
-        values = values - weights @ values / mass.sum()
-        means, noise = by_code @ values / mass, weights @ values**2 / mass.sum()
-        doubt = noise * (by_code @ weights)[:, None] / mass**2
-        signal = np.maximum((mass * (means**2 - doubt)).sum(axis=0) / mass.sum(), 0)
-        return means * signal / np.maximum(signal + doubt, 1e-300)
-
-
-def at_most(values: NDArray, width: int) -> NDArray:
-    """Return the columns; or, of more than ``width``, that many random mixtures."""
-    if values.shape[1] <= width:
-        return values
-    return values @ np.random.default_rng(0).normal(size=(values.shape[1], width))
 
 
 def spelling(value: Any) -> str:

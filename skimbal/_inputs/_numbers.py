@@ -3,11 +3,13 @@
 import re
 import warnings
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from skimbal._inputs._teacher import Teacher
 
 #: From this many rows on, what all of a column's values have in common is no accident.
 MANY = 20
@@ -89,7 +91,7 @@ class Column:
     def derive(self, column: pd.Series, parsed: NDArray) -> NDArray:
         return np.empty((len(parsed), 0))
 
-    def fit(self, column: pd.Series, targets: Any) -> NDArray:
+    def fit(self, column: pd.Series, teacher: Teacher) -> NDArray:
         """Learn from the labels, and return what ``derive`` gives each row without its own."""
         raise NotImplementedError
 

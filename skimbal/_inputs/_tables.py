@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,13 +11,15 @@ from scipy import sparse
 from sklearn.utils import check_array
 from torch import Tensor
 
-from skimbal._inputs._categories import Category, Targets
+from skimbal._inputs._categories import Category
 from skimbal._inputs._columns import choose_rules, rule_from_state, rule_state
 from skimbal._inputs._frames import is_frame, series_of
 from skimbal._inputs._numbers import Column, Number
 from skimbal._inputs._rows import count_copies, draw_rows, epoch_length, matrix_keys
 from skimbal._inputs._scaling import TableFeatures
 from skimbal._inputs._sources import ArraySource, Reader, Source
+from skimbal._inputs._teacher import Teacher
+from skimbal._inputs._text import Text
 from skimbal._inputs._times import holds_times, read_seconds
 
 #: The columns of a wider sparse matrix are added together into this many.
@@ -38,6 +40,14 @@ def as_table(X: Any) -> Any:
     return table
 
 
+class ScoredText(NamedTuple):
+    """A column of ``X`` that is read as text, and where its scores stand in a raw row."""
+
+    column: int
+    rule: Text
+    places: list[int]
+
+
 @dataclass
 class TableReader(Reader):
     """Reads tables.
@@ -55,6 +65,8 @@ class TableReader(Reader):
     #: See :class:`TableFeatures`.
     method: str
     extras: bool
+    #: Whether texts' scores are among the features. If not, they are members of the stack.
+    text_as_features: bool = True
     features: TableFeatures = field(init=False, repr=False)
 
     @classmethod
@@ -85,6 +97,22 @@ class TableReader(Reader):
         texts = [j for j, rule in self.rules.items() if rule.kind == "text"]
         smooth = self.sources[self.features.continuous.numpy(force=True)]
         return bool(texts) and 2 * np.isin(smooth, texts).sum().item() >= len(smooth)
+
+    @property
+    def texts(self) -> list[ScoredText]:
+        """The columns that are read by their n-grams."""
+        found, start = [], self.n_features
+        for j, rule in self.rules.items():
+            if isinstance(rule, Text):
+                found.append(ScoredText(j, rule, list(range(start, start + rule.width))))
+            start += rule.width
+        return found
+
+    @property
+    def has_only_text(self) -> bool:
+        """Whether there would be no features without the texts' scores."""
+        kinds = [rule.kind for rule in self.rules.values()]
+        return kinds.count("text") + kinds.count("ignored") == self.n_features
 
     def open(self, X: Any, cache_bytes: float = 0) -> Source:
         """Return the rows of what :func:`as_table` made."""
@@ -121,15 +149,17 @@ class TableReader(Reader):
     def numeric_columns(self, width: int) -> NDArray:
         """Return which of a raw row's first ``width`` values are amounts, and not codes."""
         codes = [j for j, rule in self.rules.items() if rule.kind != "time"]
+        if not self.text_as_features:
+            codes += [place for text in self.texts for place in text.places]
         return np.setdiff1d(np.arange(width), codes).astype(np.int64)
 
-    def fit_rules(self, X: Any, source: Source, rows: NDArray, targets: Targets) -> Source:
+    def fit_rules(self, X: Any, source: Source, rows: NDArray, teacher: Teacher) -> Source:
         """Learn from the labels of some rows, and return those rows as if they were new."""
         raw, columns, derived = source.take(rows).numpy()[:, : self.n_features], series_of(X), []
         for j, rule in self.rules.items():
             column = columns[j].iloc[rows]
             derived.append(
-                rule.fit(column, targets) if rule.supervised else rule.derive(column, raw[:, j])
+                rule.fit(column, teacher) if rule.supervised else rule.derive(column, raw[:, j])
             )
         raw = np.concatenate([raw, *derived], axis=1)
         return ArraySource(raw, raw.shape[1:], _to_float64)

@@ -1,6 +1,5 @@
 """Columns of free text: hashed n-grams, and logistic regression from those to the labels."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -9,13 +8,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skimbal._inputs._categories import Targets, at_most, spelling
+from skimbal._inputs._categories import spelling
 from skimbal._inputs._numbers import Column, Distinct
+from skimbal._inputs._teacher import Teacher
 
 _BUCKETS = 2**20
-_C, _MOST_SCORES = 16.0, 96
-# Many rows would take dozens more passes, to lower the loss by half a per cent.
-_MOST_PASSES = 15
 # A word; or one character of a script that is written without spaces.
 _UNSPACED = "[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]"
 _WORD = rf"{_UNSPACED}|(?:^|\s)[^\W\d_]+"
@@ -52,31 +49,23 @@ class Text(Column):
         return (pd.util.hash_array(texts) >> 12).astype(float)
 
     def derive(self, column: pd.Series, parsed: NDArray) -> NDArray:
-        scores = np.zeros((len(column), self.width))
-        for top in range(0, len(column) if self.width else 0, 10_000):
+        scores = np.zeros((len(column), self.width)) + self.intercept
+        for top in range(0, len(column) if len(self.buckets) else 0, 10_000):
             part = slice(top, top + 10_000)
-            scores[part] = self._weigh(_ngrams(column.iloc[part])) @ self.coef + self.intercept
+            scores[part] += self._weigh(_ngrams(column.iloc[part])) @ self.coef
         return scores
 
-    def fit(self, column: pd.Series, targets: Targets) -> NDArray:
+    def fit(self, column: pd.Series, teacher: Teacher) -> NDArray:
         counts = _ngrams(column)
         n_texts = np.bincount(counts.indices, minlength=2 * _BUCKETS)
         self.buckets = np.flatnonzero(n_texts > 1).astype(np.int32)
         self.idf = (1 + np.log((len(column) + 1) / (n_texts[self.buckets] + 1))).astype(np.float32)
-        X, values = self._weigh(counts).astype(float), at_most(targets.values, _MOST_SCORES)
-        X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
-        held_out, folds = np.zeros(values.shape), np.unique(targets.folds)
-        self.coef = np.zeros((X.shape[1], values.shape[1]), dtype=np.float32)
-        self.intercept = np.zeros(values.shape[1])
-        weights = targets.weights / targets.weights.mean()
-        for fold in folds:  # the mean of the folds' models scores new rows as each did its own
-            held = targets.folds == fold
-            for j, own in enumerate(values.T):
-                coef, intercept = _logistic(X, own, weights * ~held)
-                held_out[held, j] = X[held] @ coef + intercept
-                self.coef[:, j] += coef / len(folds)
-                self.intercept[j] += intercept / len(folds)
+        self.coef, self.intercept, held_out = teacher.scores(self._weigh(counts))
         return held_out
+
+    def forget(self) -> None:
+        """Drop the n-grams of a column that has earned no weight, so that it costs nothing."""
+        self.buckets, self.idf, self.coef = self.buckets[:0], self.idf[:0], self.coef[:0]
 
     def _weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
         """Return TF-IDF, in which words and characters each have length 1."""
@@ -106,19 +95,3 @@ def _ngrams(column: pd.Series) -> sparse.csr_array:
         vocabulary
     )
     return sparse.csr_array(sparse.hstack([words, uses @ runs], format="csr"))
-
-
-def _logistic(X: sparse.csr_array, values: NDArray, weights: NDArray) -> tuple[NDArray, float]:
-    """Return a logistic regression for the sign of ``values``; 0 has no label."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
-
-    rows = np.flatnonzero((values != 0) & (weights > 0))
-    if len(np.unique(values[rows] > 0)) < 2 or not X.shape[1]:
-        return np.zeros(X.shape[1]), 0.0
-    model = LogisticRegression(
-        C=_C, solver="liblinear", dual=True, tol=0.1, max_iter=_MOST_PASSES, random_state=0
-    )
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model.fit(X[rows], values[rows] > 0, weights[rows])
-    return model.coef_[0], model.intercept_[0]

@@ -17,9 +17,9 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from skimbal._base._estimator import Estimator
-from skimbal._blend import Forest
 from skimbal._files import replacing
 from skimbal._inputs import ImageReader, Reader, TableReader
+from skimbal._members import Forest
 
 _OPSET = 18
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
-from skimbal._blend import Forest
 from skimbal._inputs import Category, ImageReader, Reader, TableReader, Time
+from skimbal._members import Forest
 
 _ML = "ai.onnx.ml"
 # Users' columns may have any name, so ours start with one that they will not have.

@@ -1,8 +1,8 @@
 """A second family of models, whose logits are blended with the networks'."""
 
-from skimbal._blend._discriminant import Discriminant
-from skimbal._blend._forest import Forest
-from skimbal._blend._weights import blend_weights
+from skimbal._members._discriminant import Discriminant
+from skimbal._members._forest import Forest
+from skimbal._members._weights import blend_weights
 
 #: The names that ``blend`` takes.
 FAMILIES: dict[str, type[Forest | Discriminant]] = {"trees": Forest, "discriminant": Discriminant}

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from skimbal._blend._weights import blend_weights
+from skimbal._members._weights import blend_weights
 from skimbal._training import Rows
 
 # The features of at most this many values are solved for.

@@ -50,7 +50,7 @@ class Forest(nn.Module):
 
     def _walk(self, x: Tensor, attribute: int, trees: slice = slice(None)) -> Tensor:
         """Return the mean of the leaves that each row reaches."""
-        from skimbal._blend._traversal import add_leaves
+        from skimbal._members._traversal import add_leaves
 
         X, roots = x.contiguous().numpy(force=True), self.roots[attribute, trees].contiguous()
         arrays = [t.numpy(force=True) for t in (roots, self.nodes, self.thresholds, self.leaves)]

@@ -216,7 +216,7 @@ def test_damaged_foreign_and_newer_files_are_explained(path):
         )
         with pytest.raises(ValueError, match="does not build"):
             skimbal.load(path)
-    rewrite(path, version="3")
+    rewrite(path, version="4")
     with pytest.raises(ValueError, match="Upgrade skimbal"):
         skimbal.load(path)
 

@@ -17,8 +17,10 @@ from skimbal._files import replacing
 from skimbal.persistence._decode import Decoder
 from skimbal.persistence._encode import Encoder
 from skimbal.persistence._format_1 import Format1Decoder
+from skimbal.persistence._format_2 import Format2Decoder
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_OLDER_DECODERS = {"1": Format1Decoder, "2": Format2Decoder}
 
 
 def save(model: BaseEstimator, path: str | os.PathLike) -> None:
@@ -93,7 +95,7 @@ def load(path: str | os.PathLike, *, backbone: Any = None) -> Any:
         )
     if metadata.get("sha256") != _checksum(metadata.get("model", ""), arrays):
         raise ValueError(f"{name} is damaged: its contents do not match its checksum.")
-    decoder = Format1Decoder if metadata["version"] == "1" else Decoder
+    decoder = _OLDER_DECODERS.get(metadata["version"], Decoder)
     return decoder(arrays, backbone).decode(json.loads(metadata["model"]))
 
 

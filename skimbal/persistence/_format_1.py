@@ -9,7 +9,8 @@ from sklearn.utils import Bunch
 
 from skimbal._base._estimator import Estimator
 from skimbal._params import Configured
-from skimbal.persistence._decode import Decoder, allowed, restore
+from skimbal.persistence._decode import allowed, restore
+from skimbal.persistence._format_2 import Format2Decoder
 from skimbal.persistence._registry import INSTANCES
 
 # Classes of that release whose attributes are now read as plain dictionaries.
@@ -23,8 +24,8 @@ _HEAD_KEYS = {
 }
 
 
-class Format1Decoder(Decoder):
-    """Reads the kinds that only format 1 has, and gives each estimator today's state."""
+class Format1Decoder(Format2Decoder):
+    """Reads the kinds that only format 1 has, and gives each estimator the state of format 2."""
 
     n_modules = 0
 

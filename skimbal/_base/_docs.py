@@ -32,6 +32,9 @@ _PARAMETERS = """
         or, for tables, "swap".
     input_shape : tuple of int, default=None
         Reads flat rows as images of this shape, and resizes image files to it.
+    column_types : dict, default=None
+        Overrules how columns are read. It maps a column's name, or an array column's number, to
+        "number", "category", "time", "text", "vector" or "ignore".
     standardize : bool, default=True
         Whether a table's numeric columns are scaled before they reach the backbone.
     validation_fraction : float, default=0.1
@@ -71,6 +74,8 @@ _ATTRIBUTES = """
         The trained net.
     config_ : TrainConfig
         The settings of the fit, with what every "auto" became.
+    columns_ : DataFrame
+        For a table: how each column was read, and why any was left out.
     n_features_in_ : int
         Columns of a table, or values in an image.
     feature_names_in_ : ndarray of str

@@ -2,13 +2,14 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import Tags
@@ -32,6 +33,7 @@ from skimbal._inputs import (
     ImageReader,
     Labels,
     Reader,
+    describe_columns,
     labels_of,
     new_reader,
     open_data,
@@ -78,6 +80,7 @@ class NeuralEstimator(Estimator):
     lr_scheduler: Any = "auto"
     augment: Any = "auto"
     input_shape: tuple[int, ...] | None = None
+    column_types: Mapping[str | int, str] | None = None
     standardize: bool = True
     validation_fraction: float = 0.1
     cv: Any = None
@@ -109,6 +112,7 @@ class NeuralEstimator(Estimator):
         "lr_scheduler": [str, callable, None],
         "augment": [str, callable, None],
         "input_shape": [tuple, list, None],
+        "column_types": [dict, None],
         "standardize": ["boolean"],
         "validation_fraction": [_params.FRACTION],
         "cv": ["cv_object"],
@@ -203,7 +207,9 @@ class NeuralEstimator(Estimator):
                 self.input_shape and tuple(self.input_shape),
                 is_users_module(self.backbone),
             )
-            reader, X = new_reader(self, X, sample_weight, shape, self._scaling(), own)
+            reader, X = new_reader(
+                self, X, sample_weight, shape, self._scaling(), own, self.column_types
+            )
             source = reader.open(X, cache_bytes)
         else:
             reader = copy.copy(previous.reader)
@@ -390,6 +396,12 @@ class NeuralEstimator(Estimator):
         return values.numpy().astype(
             np.float64 if len(self.net_.reader.shape) == 1 else np.float32, copy=False
         )
+
+    @property
+    def columns_(self) -> pd.DataFrame:
+        """How each column of a table was read, and why any was left out."""
+        self._check_fitted()
+        return describe_columns(self.net_.reader, vars(self).get("feature_names_in_"))
 
     @property
     def history_(self) -> Any:

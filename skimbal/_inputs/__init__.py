@@ -9,6 +9,7 @@ from skimbal._inputs._bands import ABSENT, Band, Bands, group_by_width
 from skimbal._inputs._categories import Category
 from skimbal._inputs._entrance import (
     as_pixel_table,
+    describe_columns,
     labels_of,
     new_reader,
     open_data,
@@ -61,6 +62,7 @@ __all__ = [
     "check_column_names",
     "class_counts",
     "curriculum_weights",
+    "describe_columns",
     "draw_rows",
     "epoch_length",
     "flattened",

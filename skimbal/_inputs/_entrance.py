@@ -1,6 +1,7 @@
 """Tell tables from images, and hand each to its reader."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ def new_reader(
     input_shape: tuple[int, ...] | None,
     scaling: str,
     as_it_is: bool,
+    column_types: Mapping[str | int, str] | None = None,
 ) -> tuple[Reader, Any]:
     """Return a reader for data like ``X``, and ``X`` in the form that it opens.
 
@@ -68,6 +70,16 @@ def open_data(
     if estimator is not None and (not images or _is_flat(X, data)):
         check_column_names(estimator, X if images else data, reset=False)
     return reader.open(data, cache_bytes)
+
+
+def describe_columns(reader: Reader, names: NDArray | None) -> pd.DataFrame:
+    """Return how each column of a table is read."""
+    if not isinstance(reader, TableReader):
+        raise AttributeError("A model of images has no columns_.")
+    kinds = [
+        reader.rules[j].kind if j in reader.rules else "number" for j in range(reader.n_features)
+    ]
+    return pd.DataFrame({"type": kinds}, index=names)
 
 
 def reader_from_state(state: dict[str, Any]) -> Reader:

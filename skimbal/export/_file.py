@@ -54,7 +54,7 @@ def export_onnx(model: BaseEstimator, path: str | os.PathLike) -> None:
     example = graph.add_inputs(steps[0], reader)
     chain = _Chain(steps).eval()
     with torch.no_grad(), _quietly():
-        rows = torch.export.Dim("n")
+        rows = torch.export.Dim.DYNAMIC
         program = torch.onnx.export(
             chain,
             (example,),

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from skimbal._members._weights import blend_weights
+from skimbal._scatter import class_means, mean_variance, scatter, shrinkage, solve_directions
 from skimbal._training import Rows
 
 # The features of at most this many values are solved for.
@@ -80,26 +81,22 @@ def _solve(X: Tensor, rows: Rows, n_classes: int, cosine: bool) -> tuple[Tensor,
     # Between a covariance that common classes decide, and one that a few rare rows do.
     shares = torch.from_numpy(rows.weights / (masses**0.5 if n_attributes == 1 else 1)).float()
     shares /= shares.sum()
-    whole = (X.T * shares) @ X
+    whole = scatter(X, shares)
+    floor = 1e-4 * mean_variance(whole)
     weights, biases = [], []
     for own in torch.from_numpy(rows.members).T:
         means, mass = _class_means(X, rows.codes, shares * own, n_classes)
-        scatter = whole - (X[~own].T * shares[~own]) @ X[~own]
+        within = whole - scatter(X[~own], shares[~own])
         if n_attributes == 1:  # otherwise no one attribute explains much of the scatter
-            scatter -= (means[0].T * mass[0]) @ means[0]
-        scatter = scatter / shares[own].sum()
+            within -= scatter(means[0], mass[0])
+        within = within / shares[own].sum()
         present = (mass > 0)[..., None]
         centre = (means * present).sum(1, keepdim=True) / present.sum(1, keepdim=True).clamp_min(1)
         means = (means - centre) * present
         # Shrinkage fades as rows outnumber features.
-        level = (
-            min(2.0, 4 * X.shape[1] / float(own.sum()) + 0.3 * cosine)
-            * scatter.trace()
-            / len(scatter)
-        )
-        floor = 1e-4 * whole.trace() / len(whole) + 1e-12
-        scatter.diagonal().add_(level + floor)
-        directions = torch.linalg.solve(scatter, means.flatten(0, 1).T).T.view(means.shape)
+        amount = min(2.0, 4 * X.shape[1] / float(own.sum()) + 0.3 * cosine)
+        within = within + shrinkage(within, amount, floor)
+        directions = solve_directions(within, means.flatten(0, 1)).reshape(means.shape)
         length = (directions * means).sum(2, keepdim=True).clamp_min(1e-12)
         directions = directions / length.sqrt() if cosine else directions / 2
         weights.append(directions.flatten(0, 1).T)
@@ -110,12 +107,7 @@ def _solve(X: Tensor, rows: Rows, n_classes: int, cosine: bool) -> tuple[Tensor,
 def _class_means(
     X: Tensor, codes: NDArray, shares: Tensor, n_classes: int
 ) -> tuple[Tensor, Tensor]:
-    sums, mass = (
-        X.new_zeros(codes.shape[1], n_classes + 1, X.shape[1]),
-        X.new_zeros(codes.shape[1], n_classes + 1),
-    )
-    weighted = X * shares[:, None]
-    for j, column in enumerate(torch.from_numpy(codes + 1).T):
-        sums[j].index_add_(0, column, weighted)
-        mass[j].index_add_(0, column, shares)
-    return sums[:, 1:] / mass[:, 1:, None].clamp_min(1e-30), mass[:, 1:]
+    """Return the classes' means and masses for each attribute. The code -1 is no class."""
+    found = [class_means(X, own, shares, n_classes + 1) for own in torch.from_numpy(codes + 1).T]
+    means, masses = (torch.stack(parts) for parts in zip(*found, strict=True))
+    return means[:, 1:], masses[:, 1:]

@@ -9,6 +9,7 @@ from scipy.linalg import eigh
 from torch import Tensor
 
 from skimbal._base._classifier import ClassifierNetwork
+from skimbal._scatter import class_means, mean_variance, scatter, shrinkage
 from skimbal._training import Rows
 from skimbal.backbones import PackedMLP
 
@@ -40,13 +41,12 @@ def some_identities(rows: Rows) -> Rows:
 
 def discriminant_directions(X: Tensor, labels: Tensor, width: int) -> Tensor:
     """Return a map of centred rows that whitens their noise, and keeps what is mostly signal."""
-    labels = labels.unique(return_inverse=True)[1]
-    sizes = labels.bincount()
-    means = X.new_zeros(len(sizes), X.shape[1]).index_add_(0, labels, X) / sizes[:, None]
-    noise, n_free = X - means[labels], max(len(X) - len(sizes), 1)
-    within, total = noise.T @ noise / n_free, X.T @ X / len(X)
-    ridge = (0.05 + X.shape[1] / n_free) * within.diagonal().mean() + 1e-4 * total.diagonal().mean()
-    ridge = (ridge + 1e-12) * torch.eye(len(total))
+    classes, codes = labels.unique(return_inverse=True)
+    weights, n_free = X.new_ones(len(X)), max(len(X) - len(classes), 1)
+    means, _ = class_means(X, codes, weights, len(classes))
+    within = scatter(X - means[codes], weights) / n_free
+    total = scatter(X, weights) / len(X)
+    ridge = shrinkage(within, 0.05 + X.shape[1] / n_free, floor=1e-4 * mean_variance(total))
     ratios, axes = (torch.from_numpy(a).flip(-1) for a in eigh(total + ridge, within + ridge))
     directions = (axes * (1 - 1 / ratios.clamp_min(1.01)) ** 2)[:, :width]
     directions /= (X @ directions).std().clamp_min(1e-12)

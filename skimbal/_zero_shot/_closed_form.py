@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from skimbal._scatter import class_means, scatter, shrinkage, solve_directions
+
 # The share of the mean variance that is added to every direction's.
 _SHRINKAGE = 0.15
 # For wider features, only the covariance's diagonal is estimated.
@@ -37,59 +39,50 @@ def discriminant(
     """
     n_classes = int(codes.max()) + 1
     shares = weights / weights.new_zeros(n_classes).index_add_(0, codes, weights)[codes]
-    start = 0
-    for chunk in chunks:
-        if not start:
-            shift, width = chunk.mean(0), chunk.shape[1]
-            full = width <= _WIDEST_FULL
-            means = torch.zeros(n_classes, width, dtype=torch.float64)
-            scatter = means.new_zeros((width, width) if full else width)
-        span = slice(start, start := start + len(chunk))
-        chunk = chunk - shift
-        weighted = chunk * shares[span, None].to(chunk)
-        means.index_add_(0, codes[span], weighted.cpu().double())
-        part = _symmetric_product(weighted, chunk) if full else (weighted * chunk).sum(0)
-        scatter += part.cpu()
-    between = means.T @ means if full else means.square().sum(0)
-    within = (scatter - between) / n_classes
+    shift, means, total = _moments(chunks, codes, shares, n_classes)
+    width, diagonal = len(shift), total.ndim == 1
+    between = scatter(means, means.new_ones(n_classes), diagonal)
+    within = (total - between) / n_classes
     # Noise is never taken to be far below the signal, as it would seem with one row a class.
     within = within + 1e-3 * between / n_classes
-    centred = means - means.mean(0)
-    if full:
-        if metric is None:
-            metric, trace = torch.eye(width, dtype=torch.float64), within.trace()
-        else:
-            trace = (torch.cholesky_inverse(torch.linalg.cholesky(metric)) * within).sum()
-        level = trace.clamp_min(1e-12) / width
-        within = within + _SHRINKAGE * level * metric
+    within = within + shrinkage(within, _SHRINKAGE, metric=None if diagonal else metric)
+    mean, centred = means.mean(0) + shift, means - means.mean(0)
+    if not diagonal:
         # The products were rounded to float32, which can leave a smooth kernel's below zero.
         lower, indefinite = torch.linalg.cholesky_ex(within)
         if indefinite:
-            within.diagonal().add_(torch.finfo(torch.float32).eps * scatter.trace() / n_classes)
+            within.diagonal().add_(torch.finfo(torch.float32).eps * total.trace() / n_classes)
         if whole:
             root = (torch.linalg.cholesky(within) if indefinite else lower).T
-            projection = torch.linalg.solve_triangular(
-                root, torch.eye(width, dtype=root.dtype), upper=True
-            )
-            return Discriminant(means.mean(0) + shift.cpu(), projection, centred @ projection)
-        directions = torch.linalg.solve(within, centred.T)
-    else:
-        directions = (centred / (within + _SHRINKAGE * within.mean().clamp_min(1e-12))).T
+            identity = torch.eye(width, dtype=root.dtype)
+            projection = torch.linalg.solve_triangular(root, identity, upper=True)
+            return Discriminant(mean, projection, centred @ projection)
+    directions = solve_directions(within, centred).T
     values, vectors = torch.linalg.eigh(centred @ directions)
     rank = min(n_classes - 1, width)
     values, vectors = values[-rank:], vectors[:, -rank:]
     scale = torch.where(values > values[-1].abs() * 1e-9, values.rsqrt(), 0)
     projection = directions @ vectors * scale
-    return Discriminant(means.mean(0) + shift.cpu(), projection, centred @ projection)
+    return Discriminant(mean, projection, centred @ projection)
 
 
-def _symmetric_product(left: Tensor, right: Tensor, step: int = 256) -> Tensor:
-    """Return ``left.T @ right``, which is known to be symmetric, in little over half the work."""
-    product = left.new_empty(left.shape[1], left.shape[1])
-    for top in range(0, len(product), step):
-        band = left[:, top : top + step].T @ right[:, top:]
-        product[top:, top : top + step], product[top : top + step, top:] = band.T, band
-    return product
+def _moments(
+    chunks: Iterable[Tensor], codes: Tensor, shares: Tensor, n_classes: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return a point near the rows, and about it the class means and the scatter, in float64."""
+    start = 0
+    for chunk in chunks:
+        if not start:
+            shift, width = chunk.mean(0), chunk.shape[1]
+            diagonal = width > _WIDEST_FULL
+            means = torch.zeros(n_classes, width, dtype=torch.float64)
+            total = means.new_zeros(width if diagonal else (width, width))
+        span = slice(start, start := start + len(chunk))
+        chunk, weights = chunk - shift, shares[span].double()
+        own, masses = class_means(chunk.cpu().double(), codes[span], weights, n_classes)
+        means += own * masses[:, None]  # a class's shares add up to 1
+        total += scatter(chunk, weights.to(chunk), diagonal).cpu()
+    return shift.cpu(), means, total
 
 
 def ridge_map(centres: Tensor, attributes: Tensor, penalty: float) -> Tensor:

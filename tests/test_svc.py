@@ -229,7 +229,8 @@ def test_a_few_rows_get_the_decisions_that_they_get_among_many(kernel, dtype):
 def test_votes_match_scikit_learns(n_classes, seed):
     values = np.random.default_rng(seed).integers(-2, 3, (5, n_classes * (n_classes - 1) // 2)) / 2
     assert_allclose(
-        votes(values, n_classes), _ovr_decision_function(values < 0, -values, n_classes)
+        votes(torch.from_numpy(values), n_classes),
+        _ovr_decision_function(values < 0, -values, n_classes),
     )
 
 

@@ -37,7 +37,7 @@ from skimbal._inputs import (
 )
 from skimbal._params import draw_seed, or_auto
 from skimbal._svm._calibration import CalibratedMargins
-from skimbal._svm._inference import PairDecisions, margins, votes_in_torch
+from skimbal._svm._inference import PairDecisions
 from skimbal._svm._kernels import Kernel
 from skimbal._svm._pairs import Machines, fit_with_libsvm, fit_with_smo
 from skimbal._svm._problem import (
@@ -48,7 +48,7 @@ from skimbal._svm._problem import (
     gram,
     pair_penalties,
 )
-from skimbal._svm._voting import FittedPairs, votes
+from skimbal._svm._voting import FittedPairs, margins, votes
 from skimbal.costs import align_costs
 from skimbal.metrics import mean_balanced_accuracy
 
@@ -403,9 +403,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         n_trained = len(self.n_support_)
         if len(self.classes_) == 2:
             return self._decisions(X, lambda part: part[:, 0])
-        own = self._decisions(
-            X, lambda part: votes(part, n_trained) if n_trained > 2 else np.c_[-part, part]
-        )
+        own = self._decisions(X, lambda part: votes(torch.from_numpy(part), n_trained).numpy())
         return self._for_all_classes(torch.from_numpy(own)).numpy()
 
     def decision_function(self, X: Any) -> NDArray:
@@ -446,9 +444,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
             logits, rule = self._calibrated.calibration(self._pairs_to_margins(pairs)), self._rule()
             return rule.decide(logits)[:, 0], rule.probabilities(logits)[:, 0]
         n_trained = len(self.n_support_)
-        scores = self._for_all_classes(
-            votes_in_torch(pairs, n_trained) if n_trained > 2 else margins(pairs, 2)
-        )
+        scores = self._for_all_classes(votes(pairs, n_trained))
         return scores.argmax(1), scores[:, 1] if len(self.classes_) == 2 else scores
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -1,27 +1,11 @@
-"""From pairs' decisions to classes' scores; and the whole SVM as a module, for export."""
+"""The whole SVM as a module, for export."""
 
 import torch
 from scipy import sparse
 from torch import Tensor, nn
 
 from skimbal._inputs import Reader
-from skimbal._svm._voting import FittedPairs, pair_tables
-
-
-def margins(pairs: Tensor, n_classes: int) -> Tensor:
-    """Return each class's decision in the pair where it does worst, which calibration reads."""
-    if n_classes == 2:
-        return torch.cat([-pairs, pairs], dim=1)
-    number, sign = pair_tables(n_classes)
-    return (pairs[:, torch.from_numpy(number)] * torch.from_numpy(sign)).amin(2)
-
-
-def votes_in_torch(pairs: Tensor, n_classes: int) -> Tensor:
-    """Return what ``votes`` does."""
-    number, sign = (torch.from_numpy(table) for table in pair_tables(n_classes))
-    wins = ((pairs[:, number] >= 0) == (sign > 0)).double().sum(2)
-    confidence = (pairs[:, number] * sign).sum(2)
-    return wins + confidence / (3 * (confidence.abs() + 1))
+from skimbal._svm._voting import FittedPairs
 
 
 class PairDecisions(nn.Module):

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from scipy import sparse
+from torch import Tensor
 
 from skimbal._device import multiplies_in_full
 from skimbal._svm._kernels import Kernel
@@ -103,14 +105,25 @@ def pair_tables(n_classes: int) -> tuple[NDArray, NDArray]:
     return number[others].reshape(n_classes, -1), sign[others].reshape(n_classes, -1)
 
 
-def votes(values: NDArray, n_classes: int) -> NDArray:
+def votes(pairs: Tensor, n_classes: int) -> Tensor:
     """Turn pairs' decisions into SVC's class scores: wins, with confidence to break ties."""
-    wins, confidence = np.zeros((2, n_classes, len(values)))
-    # A class's pairs with all later classes are adjacent.
-    ends = np.cumsum(np.arange(n_classes - 1, 1, -1))
-    for i, own in enumerate(np.split(np.ascontiguousarray(values.T), ends)):
-        wins[i] += (own >= 0).sum(axis=0)
-        wins[i + 1 :] += own < 0
-        confidence[i] += own.sum(axis=0)
-        confidence[i + 1 :] -= own
-    return (wins + confidence / (3 * (np.abs(confidence) + 1))).T
+    if n_classes == 2:
+        return margins(pairs, n_classes)
+    number, sign = (torch.from_numpy(table) for table in pair_tables(n_classes))
+
+    def signed_sums(values: Tensor) -> Tensor:
+        return F.embedding_bag(number, values, per_sample_weights=sign.to(values), mode="sum")
+
+    by_pair = pairs.T.contiguous()
+    confidence = signed_sums(by_pair)
+    # A class wins each pair in which it is the second, unless the first does.
+    wins = (sign < 0).sum(1, keepdim=True) + signed_sums((by_pair >= 0).float())
+    return (wins + confidence / (3 * (confidence.abs() + 1))).T
+
+
+def margins(pairs: Tensor, n_classes: int) -> Tensor:
+    """Return each class's decision in the pair where it does worst, which calibration reads."""
+    if n_classes == 2:
+        return torch.cat([-pairs, pairs], dim=1)
+    number, sign = pair_tables(n_classes)
+    return (pairs[:, torch.from_numpy(number)] * torch.from_numpy(sign)).amin(2)

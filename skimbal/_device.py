@@ -1,16 +1,25 @@
 """Where Torch computes, in which precision, and from which random state."""
 
+import copy
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from typing import TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import torch
+from torch import nn
+
+Module = TypeVar("Module", bound=nn.Module)
 
 CPU = torch.device("cpu")
 _GENERATORS = threading.RLock()
 _FIRST_PROCESS = os.getpid()
+# The process that has used a card. CUDA does not survive a fork, so its children cannot.
+_CUDA_PROCESS: set[int] = set()
+_COPIES: WeakKeyDictionary[nn.Module, dict[torch.device, nn.Module]] = WeakKeyDictionary()
 
 
 @cache
@@ -22,10 +31,18 @@ def _cuda_works() -> bool:
         return False
 
 
+def _forked_from_cuda() -> bool:
+    return bool(_CUDA_PROCESS - {os.getpid()})
+
+
+def _can_use_cuda() -> bool:
+    return not _forked_from_cuda() and _cuda_works()
+
+
 def resolve_device(device: str | torch.device) -> torch.device:
     """Return the device to fit on: for "auto", CUDA when there is one."""
     if device == "auto":
-        device = "cuda" if _cuda_works() else "cpu"
+        device = "cuda" if _can_use_cuda() else "cpu"
     if str(device).partition(":")[0] not in ("cpu", "cuda"):
         raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N"; got {device!r}.')
     found = torch.device(device)
@@ -33,16 +50,39 @@ def resolve_device(device: str | torch.device) -> torch.device:
         return CPU
     if not torch.cuda.is_available():
         raise ValueError(f'device={device!r}, but Torch sees no CUDA device. Use device="auto".')
-    if found.index is None:  # torchrun gives each process its own card
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
-    return found
+    if _forked_from_cuda():
+        raise ValueError(
+            f"device={device!r}, but this process was forked from one that had used CUDA. Start "
+            'processes with "spawn", or use device="auto".'
+        )
+    _CUDA_PROCESS.add(os.getpid())
+    if found.index is not None:
+        return found
+    # torchrun gives each process its own card; a scheduler may have hidden all the others.
+    rank = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+    return torch.device("cuda", rank % torch.cuda.device_count())
 
 
 def prediction_device(device: str | torch.device) -> torch.device:
     """Return the device to predict on; a model also runs on a host that lacks its card."""
     kind, _, number = str(device).partition(":")
-    absent = kind == "cuda" and (not _cuda_works() or int(number or 0) >= torch.cuda.device_count())
-    return resolve_device("auto" if absent else device)
+    if kind != "cuda":
+        return resolve_device(device)
+    present = _can_use_cuda() and int(number or 0) < torch.cuda.device_count()
+    return resolve_device(device if present else "auto")
+
+
+def on_device(module: Module, device: torch.device) -> Module:
+    """Return a fitted module that is on the CPU, or its copy on a card, which is made once.
+
+    The original stays where a forked process can read it. It must not change afterwards.
+    """
+    if device.type == "cpu":
+        return module
+    copies = _COPIES.setdefault(module, {})
+    if device not in copies:
+        copies[device] = copy.deepcopy(module).to(device)
+    return cast(Module, copies[device])
 
 
 def multiplies_in_full(device: torch.device) -> bool:

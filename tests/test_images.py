@@ -378,3 +378,52 @@ def test_a_dark_image_is_read_alike_in_any_batch(kind):
     model = quick(precision="float32").fit(X.astype(kind), y)
     assert_allclose(output(model, X[y == 1].astype(float)), output(model, X)[y == 1], atol=1e-4)
     assert_allclose(output(model, X[y == 1] / 1.1), output(model, X / 1.1)[y == 1], atol=1e-4)
+
+
+def write_all(images, folder, suffix):
+    paths = [folder / f"{i}.{suffix}" for i in range(len(images))]
+    for image, path in zip(images, paths, strict=True):
+        imagecodecs.imwrite(path, image)
+    return paths
+
+
+@pytest.mark.parametrize("odd", [0, 3])  # of 130 files, the first is probed and the fourth is not
+@pytest.mark.parametrize("most_are_deep", [True, False])
+def test_a_file_of_another_depth_is_named(odd, most_are_deep, tmp_path):
+    X, y = pictures((100, 30), (12, 10))
+    usual, other = (X.astype("u2") + 1000, X) if most_are_deep else (X, X.astype("u2") + 1000)
+    paths = write_all([*usual[:odd], other[odd], *usual[odd + 1 :]], tmp_path, "png")
+    with pytest.raises(ValueError, match=rf"-bit.*\W{odd}\.png"):
+        quick().fit(paths, y)
+
+
+def test_depths_mix_where_both_use_their_range(tmp_path):
+    X, y = pictures(shape=(12, 10))
+    paths = write_all([X[0], *(X[1:].astype("u2") * 257)], tmp_path, "png")
+    model = quick().fit(paths, y)
+    assert_array_equal(output(model, paths), output(model, X.astype("u2") * 257))
+
+
+@pytest.mark.parametrize("offset, step", [(288, 0.02), (20, 0.02), (-14, 0.01), (0, 1e-5)])
+def test_a_narrow_band_of_floats_keeps_its_contrast(offset, step):
+    (X, y), (X_test, y_test) = (pictures((70, 20), (12, 10), seed) for seed in (0, 1))
+    model = quick(backbone="linear", max_epochs=5, batch_size=8).fit(offset + step * X, y)
+    assert model.score(offset + step * X_test, y_test) > 0.95
+    with pytest.raises(ValueError, match="Scale them the same way"):
+        model.predict(offset + 273 + step * X_test)
+
+
+def test_one_float_file_leaves_the_others_as_they_are(tmp_path, monkeypatch):
+    """Rows are joined from several threads here, and from several chunks on the way to a GPU."""
+    X, _ = pictures((5, 4), (130, 130))
+    paths = write_all([*X[:-1], (X[-1] / 255).astype("f4")], tmp_path, "tif")
+    reader, rows = ImageReader.for_data(paths, None, shrink=True), np.arange(len(X))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2**34, 2**34))
+    source = reader.open(paths)
+    source.chunk_rows = 4
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.Tensor, "to", lambda tensor, device: tensor)
+        on_card = source.to(torch.device("cuda"))
+    for same in source, on_card:
+        assert_allclose(reader.transform(same.take(rows))[:, 0], X / 255, atol=1e-6)

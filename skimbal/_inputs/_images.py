@@ -1,6 +1,7 @@
 """Images in any layout and range, as (channels, height, width) with values in [0, 1]."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -22,6 +23,8 @@ MAX_SIDE = 256
 _N_PROBED = 64
 # Opening a file with fewer pixels is mostly Python, where threads only get in each other's way.
 _WORTH_THREADS = 128**2
+# A 16-bit value is this many times the 8-bit one that looks the same.
+_TO_16_BITS = 257
 
 
 def channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -78,7 +81,7 @@ class ImageReader(Reader):
                 channels = max(picture_shape(item)[0] for item in _items(X) if is_picture(item))
             shape = (channels, *np.median(shapes, axis=0)[1:].astype(int).tolist())
             wide = any(_check_dtype(array) != np.uint8 for array in arrays)
-            wide = wide or (not arrays and all(map(is_deep, pictures)))
+            wide = wide or (not arrays and sum(map(is_deep, pictures)) > len(pictures) / 2)
         ratio = min(1.0, MAX_SIDE / max(shape[1:])) if shrink else 1.0
         wanted = (shape[0], *(max(1, round(side * ratio)) for side in shape[1:]))
         if input_shape is not None:
@@ -94,13 +97,28 @@ class ImageReader(Reader):
         return reader
 
     def _fit_range(self, arrays: Iterable[NDArray]) -> None:
-        ends = np.array([(a.dtype != np.uint8, a.min(), a.max()) for a in arrays], dtype=float)
-        ends = ends[ends[:, 0] > 0] if ends[:, 0].any() else ends
-        self.low, self.high = float(ends[:, 1].min()), float(ends[:, 2].max())
-        extent = max(self.high, -self.low)
-        if extent <= (16 if self.low < 0 else 2):
-            self.white = 1.0
-        elif extent > 300 and self.high > self.low:  # a scan's values may fill a sliver of 16 bits
+        """Keep a usual scale, to 1 or to 255, if the values use it; or else stretch them."""
+        found = np.array(
+            [
+                (
+                    a.dtype != np.uint8,
+                    a.min(),
+                    a.max(),
+                    _are_byte_levels(a, 1),
+                    _are_byte_levels(a, 255),
+                )
+                for a in arrays
+            ],
+            dtype=float,
+        )
+        deep = found[:, 0] > 0
+        _, lows, highs, levels_to_1, levels_to_255 = (found[deep] if deep.any() else found).T
+        self.low, self.high = float(lows.min()), float(highs.max())
+        extent, span = max(self.high, -self.low), self.high - self.low
+        self.white = 1.0 if extent <= (16 if self.low < 0 else 2) else 255.0
+        were_bytes = (levels_to_1 if self.white == 1 else levels_to_255).all()
+        fills_the_scale = extent <= 300 and span >= max(self.white, extent) / 4
+        if span > 0 and not were_bytes and not fills_the_scale:  # a scan, or temperatures
             self.black, self.white = self.low, self.high
 
     @property
@@ -157,16 +175,32 @@ class ImageReader(Reader):
         if not picture and np.ndim(item) not in (2, 3):
             raise ValueError(f"Row {row} of X is not an image: {item!r:.60}")
         image = decode(item, self.shape) if picture else np.asarray(item)
-        if picture and not self.from_floats and image.dtype.kind in "iu" and image.itemsize > 1:
-            image = (image.clip(0, 65535) / 257).round().astype(np.uint8)  # as the others look
-        if (
-            picture
-            and not self.from_floats
-            and image.dtype == np.uint8
-            and image.shape == (*self.shape[1:], self.shape[0])
-        ):
+        try:
+            if picture:
+                image = self._at_the_fits_depth(image)
+                is_ready = not self.from_floats and image.dtype == np.uint8
+                if is_ready and image.shape == (*self.shape[1:], self.shape[0]):
+                    return image
+            return self._convert(image[None], last=picture)[0].permute(1, 2, 0).numpy()
+        except ValueError as error:
+            is_file = isinstance(item, (str, os.PathLike))
+            name = repr(os.fspath(item)) if is_file else f"in row {row}"
+            raise ValueError(f"{error} See the image {name}.") from None
+
+    def _at_the_fits_depth(self, image: NDArray) -> NDArray:
+        """Convert a picture between 8 and 16 bits, where they plainly show the same scale."""
+        if image.dtype == np.uint8:
+            fills_16_bits = self.low >= 0 and 2**15 <= self.white - self.black < 2**16
+            return image.astype(np.uint16) * _TO_16_BITS if fills_16_bits else image
+        if self.from_floats or image.dtype.kind not in "iu":
             return image
-        return self._convert(image[None], last=picture)[0].permute(1, 2, 0).numpy()
+        low, high = int(image.min()), int(image.max())
+        if 0 < high - low < 16 * _TO_16_BITS and not self.dark:
+            raise ValueError(
+                f"X has 16-bit values in [{low}, {high}], which would look flat among the fit's "
+                "8-bit images. Convert all files to one depth."
+            )
+        return (image.clip(0, 65535) / _TO_16_BITS).round().astype(np.uint8)
 
     def _convert(self, array: NDArray, last: bool = False) -> Tensor:
         """Convert a batch; ``last`` says that its channels are known to be the last axis."""
@@ -176,8 +210,10 @@ class ImageReader(Reader):
         if array.ndim != 4 or channels != self.shape[0]:
             raise ValueError(f"X has {channels} channels, but the fit had {self.shape[0]}.")
         if _check_dtype(array) == np.uint8:
-            if self.standardised or self.black or self.white > 255:
-                raise ValueError(f"X has 8-bit pixels, but the fit had {self._range}.")
+            if self.standardised or self.black or self.white not in (1, 255):
+                raise ValueError(
+                    f"X has 8-bit pixels, but the fit had {self._range}. Scale them the same way."
+                )
             return self._resize(_to_tensor(np.array(array), last))
         with np.errstate(over="ignore"):
             values = array - np.float64(self.black) if self.black else array
@@ -187,6 +223,7 @@ class ImageReader(Reader):
             raise ValueError("Input X contains NaN or infinity among its pixels.")
         if self.from_floats:
             self._check_scale(images, float(low.min()), float(high.max()))
+            self._check_offset(low, high)
             return self._resize(images.div_(self.white - self.black))
         if float(low.min()) <= -0.25 * max(float(high.max()), 1) or float(high.max()) > 300:
             raise self._other_scale(float(low.min()), float(high.max()))
@@ -203,6 +240,14 @@ class ImageReader(Reader):
         )
         if too_wide or (narrow and (images.double() + self.black).frac().abs().max() > 1e-3):
             raise self._other_scale(low, high)
+
+    def _check_offset(self, lows: Tensor, highs: Tensor) -> None:
+        """Raise if an image lies wholly and far outside a narrow band of training values."""
+        margin = 4 * (self.high - self.low)
+        outside = (highs < self.low - margin) | (lows > self.high + margin)
+        blank = lows == highs
+        if self.black and (outside & ~blank).any():
+            raise self._other_scale(float(lows.min()), float(highs.max()))
 
     def _other_scale(self, low: float, high: float) -> ValueError:
         return ValueError(
@@ -244,6 +289,12 @@ class ImageReader(Reader):
     def transform(self, raw: Tensor) -> Tensor:
         raw = raw.permute(0, 2, 3, 1).contiguous()
         return (raw.float().div_(255) if raw.dtype == torch.uint8 else raw).permute(0, 3, 1, 2)
+
+
+def _are_byte_levels(pixels: NDArray, white: float) -> bool:
+    """Say whether a sample of the values are among the 256 of an 8-bit image with this white."""
+    levels = pixels.flat[:: max(1, pixels.size // 1024)] * (255 / white)
+    return np.allclose(levels, levels.round().clip(0, 255), rtol=0, atol=0.01)
 
 
 def _items(X: Any) -> Iterator[Any]:

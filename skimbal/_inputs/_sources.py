@@ -17,6 +17,13 @@ from skimbal._progress import progress_bar
 CHUNK_VALUES = 2**21
 
 
+def concatenate(chunks: list[Tensor]) -> Tensor:
+    """Join raw rows. Among floats, which run to 1, 8-bit pixels are scaled to do the same."""
+    if len({chunk.dtype for chunk in chunks}) > 1:
+        chunks = [chunk.float() / 255 if chunk.dtype == torch.uint8 else chunk for chunk in chunks]
+    return torch.cat(chunks)
+
+
 class Source(ABC):
     """Rows of one shape that can be fetched by number."""
 
@@ -50,7 +57,7 @@ class Source(ABC):
         if first.nbytes * len(self) > torch.cuda.mem_get_info(device)[0] / 3:
             return self
         try:
-            return TensorSource(torch.cat([chunk.to(device) for chunk in self.chunks(rows)]))
+            return TensorSource(concatenate([chunk.to(device) for chunk in self.chunks(rows)]))
         except torch.OutOfMemoryError:  # another process took the room, so the rows stream
             return self
 
@@ -134,7 +141,7 @@ class LazySource(Source):
     def _load_in_threads(self, rows: NDArray) -> Tensor:
         n_threads = min(torch.get_num_threads(), len(rows))
         with ThreadPoolExecutor(n_threads) as pool:
-            return torch.cat(list(pool.map(self.load, np.array_split(rows, n_threads))))
+            return concatenate(list(pool.map(self.load, np.array_split(rows, n_threads))))
 
 
 class Reader(ABC):

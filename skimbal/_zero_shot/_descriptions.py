@@ -1,12 +1,15 @@
 """A zero-shot model's table of classes: checking it against the labels, and scaling it."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skimbal._inputs import read_attribute_table
+from skimbal._typing import AttributeTable
+from skimbal._zero_shot._renumbering import check_own_labels
 from skimbal.costs import check_not_renumbered
 
 
@@ -20,19 +23,22 @@ class Descriptions:
     seen: NDArray
 
     @classmethod
-    def read(cls, table: Any, labels: NDArray, trained: NDArray, weighted: NDArray) -> Self:
+    def read(
+        cls, table: "AttributeTable | None", labels: NDArray, trained: NDArray, weighted: NDArray
+    ) -> Self:
         """Align a table with the labels of ``y``. Without one, each class is its own attribute."""
         if table is None:
             return cls(labels, np.eye(len(labels)), None, trained)
-        classes, values, names = read_attribute_table(table)
+        classes, values, names = read_attribute_table(table, labels_of_y=labels.tolist())
         known, given = set(classes.tolist()), set(labels.tolist())
         check_not_renumbered("class_attributes", labels, classes)
+        check_own_labels(labels, classes)
         if given - known:
             raise ValueError(f"class_attributes has no row for the labels {sorted(given - known)}.")
         seen = np.isin(classes, labels[trained])
         return cls(classes, values, names, seen)._checked(np.isin(classes, labels[weighted]))
 
-    def extended(self, table: Any, with_examples: NDArray) -> Self:
+    def extended(self, table: AttributeTable, with_examples: NDArray) -> Self:
         """Add the classes of another table, which may repeat known ones and have gaps."""
         classes, values, names = read_attribute_table(table, allow_gaps=True)
         if names and self.names:
@@ -44,7 +50,7 @@ class Descriptions:
             raise ValueError(f"The table has {values.shape[1]} attributes; the fit had {width}.")
         if isinstance(classes[0], str) != isinstance(self.classes[0], str):
             raise ValueError(f"The classes {classes.tolist()} are not of the kind that y has.")
-        rows: dict[Any, NDArray] = dict(zip(self.classes.tolist(), self.values, strict=True))
+        rows: dict[Hashable, NDArray] = dict(zip(self.classes.tolist(), self.values, strict=True))
         for label, row in zip(classes.tolist(), values, strict=True):
             if label not in rows:
                 rows[label] = self._completed(row)
@@ -66,7 +72,7 @@ class Descriptions:
         mixture = np.linalg.solve(gram, given @ ((row - mean)[known] / spread))
         return np.where(known, row, mean + mixture @ others)
 
-    def as_dict(self) -> dict[Any, Any]:
+    def as_dict(self) -> dict[Hashable, list[float] | dict[str, float]]:
         """Return the table in a form that ``class_attributes`` takes."""
         rows = self.values.tolist()
         named = [dict(zip(self.names, row, strict=True)) for row in rows] if self.names else rows

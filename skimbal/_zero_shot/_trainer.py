@@ -15,13 +15,12 @@ from skimbal._base._defaults import head_defaults
 from skimbal._device import seeded
 from skimbal._inputs import Splitter, flattened
 from skimbal._training import Net, Rows, TrainConfig, collect, encode
-from skimbal._zero_shot._closed_form import class_folds, discriminant
+from skimbal._zero_shot._closed_form import class_folds
 from skimbal._zero_shot._descriptions import Descriptions, scale_descriptions
 from skimbal._zero_shot._examples import SHOTS, Examples, class_means, count_groups
 from skimbal._zero_shot._heads import choose_feature_map, solve_head
 from skimbal._zero_shot._network import AttributeNetwork, AttributeObjective
 from skimbal._zero_shot._rehearsal import Rehearsal
-from skimbal._zero_shot._renumbering import other_labels
 from skimbal._zero_shot._scores import Scores
 
 
@@ -54,26 +53,6 @@ class AttributeTrainer:
         self.moves = self.config.freeze_epochs < self.config.max_epochs
         self.layer: tuple[str, bool] | None = None
         self.frozen_features: Rows | None = None
-
-    def check_numbering(self) -> None:
-        """Raise if ``y`` is 0, 1, ... and its classes plainly have other rows of the table."""
-        classes, n = self.table.classes, self.n_seen
-        from_zero = classes.dtype.kind in "iu" and np.array_equal(
-            classes[self.table.seen], range(n)
-        )
-        if not from_zero or self.moves or not 8 <= n < len(classes) <= 300:
-            return
-        sample = self._recall(self.rows[self.rows.y >= 0].subsample_per_class(100))
-        labels, weights = torch.from_numpy(sample.y), torch.from_numpy(sample.weights)
-        centres = discriminant([sample.features()], labels, weights).centres.numpy()
-        rows = other_labels(centres, scale_descriptions(self.table.values, self.table.seen, True))
-        if rows is not None:
-            raise ValueError(
-                f"y holds 0 to {n - 1}, but its classes match the descriptions of "
-                f"{classes[rows].tolist()}. A wrapper such as VotingClassifier or "
-                "cross_val_predict has renumbered y: fit the model directly. If none has, give the "
-                "classes names."
-            )
 
     def new_network(self, train: Rows, seen: NDArray) -> AttributeNetwork:
         """Return a network for the classes in the mask ``seen``, solved if it can be."""

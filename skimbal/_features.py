@@ -2,22 +2,24 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from torch import Tensor, nn
 
 from skimbal import _params
-from skimbal._base._estimator import Estimator, State
+from skimbal._base._estimator import Estimator, NumberedFeaturesMixin, State
 from skimbal._base._images import fit_pooling, warn_if_shrunk
 from skimbal._base._inference import Call
 from skimbal._base._neural import NeuralEstimator
 from skimbal._device import (
     has_fast_bfloat16,
+    on_device,
     prediction_device,
     resolve_device,
     safe_threads,
@@ -26,6 +28,7 @@ from skimbal._device import (
 from skimbal._inputs import ImageReader, Reader, new_reader, open_data, reader_from_state
 from skimbal._params import AUTO, or_auto
 from skimbal._training import Rows, collect
+from skimbal._typing import Data
 from skimbal.backbones import FOUNDATION_MODEL, build_backbone, pretrained_size
 
 # Beside the network's own summary, each further block of features counts this much.
@@ -33,7 +36,7 @@ _DETAIL = 0.5
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class PretrainedFeatures(NumberedFeaturesMixin, TransformerMixin, Estimator):
     """Unit-length features of images from a frozen, pretrained network, for any classifier.
 
     They are those that the neural estimators use by default: the network's summary of an image,
@@ -72,7 +75,7 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
     precision: str = "auto"
     verbose: bool | int | str = "auto"
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parameter_constraints: ClassVar[dict[str, list[object]]] = {
         **{
             name: NeuralEstimator._parameter_constraints[name]
             for name in ("input_shape", "device", "precision", "verbose")
@@ -82,7 +85,7 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
         "size": [AUTO, _params.POSITIVE_COUNT],
     }
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Data, y: object = None) -> Self:
         """Load the network, and learn from about a hundred images what patches are ordinary."""
         with self._fitting(), safe_threads():
             shape, device = (
@@ -102,14 +105,15 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
             with seeded(0):
                 name = or_auto(self.backbone, FOUNDATION_MODEL)
                 self.backbone_: Any = build_backbone(name, reader.shape, 1, options, None, weights)
-            self._reader: Any = reader
+            self._reader: Reader = reader
             warn_if_shrunk(reader, self.backbone_)
             fit_pooling(
                 self.backbone_, Rows.of(reader, reader.open(X)), device, self._precision(device)
             )
+            self.backbone_.cpu()
         return self
 
-    def transform(self, X: Any) -> NDArray:
+    def transform(self, X: Data) -> NDArray:
         """Return the features, as float32 of shape (n_rows, n_features)."""
         self._check_fitted()
         rows, device = (
@@ -117,21 +121,22 @@ class PretrainedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
             prediction_device(self.device),
         )
         with safe_threads():
-            backbone = self.backbone_.to(device)
-            return collect(
-                self._embed, rows, backbone, device, self._precision(device), self.verbose
-            ).numpy()
+            backbone, precision = on_device(self.backbone_, device), self._precision(device)
+            embed = partial(self._embed, backbone)
+            return collect(embed, rows, backbone, device, precision, self.verbose).numpy()
 
-    def _embed(self, x: Tensor) -> Tensor:
+    def _embed(self, backbone: nn.Module, x: Tensor) -> Tensor:
         blocks = self.backbone_.blocks
         weights = np.repeat([(_DETAIL if i else 1) / n**0.5 for i, n in enumerate(blocks)], blocks)
-        return nn.functional.normalize(self.backbone_(x).float() * torch.from_numpy(weights).to(x))
+        return nn.functional.normalize(backbone(x).float() * torch.from_numpy(weights).to(x))
 
     def _input_reader(self) -> Reader:
         return self._reader
 
     def _exported(self) -> nn.Module:
-        return Call(lambda raw: self._embed(self._reader.transform(raw)), self.backbone_)
+        return Call(
+            lambda raw: self._embed(self.backbone_, self._reader.transform(raw)), self.backbone_
+        )
 
     def _precision(self, device: torch.device) -> str:
         return or_auto(self.precision, "bfloat16" if has_fast_bfloat16(device) else "float32")

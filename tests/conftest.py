@@ -24,9 +24,10 @@ def small_vit(monkeypatch):
     create, asked = timm.create_model, []
 
     def offline(name, pretrained=False, **options):
-        asked.append(pretrained)
+        is_local = "pretrained_cfg_overlay" in options
+        asked.append(pretrained and not is_local)
         tiny = {"embed_dim": 24, "depth": 4, "init_values": 1.0} if "dinov2" in name else {}
-        return create(name, **tiny | options)
+        return create(name, is_local, **tiny | options)
 
     monkeypatch.setattr(timm, "create_model", offline)
     return asked

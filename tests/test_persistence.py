@@ -28,13 +28,19 @@ from samples import (
     small_module,
 )
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
-from sklearn.model_selection import GridSearchCV, StratifiedKFold, TunedThresholdClassifierCV
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    StratifiedKFold,
+    TunedThresholdClassifierCV,
+)
 from sklearn.preprocessing import (
     FunctionTransformer,
     OneHotEncoder,
@@ -44,7 +50,7 @@ from sklearn.preprocessing import (
 from skorch.callbacks import EarlyStopping, LRScheduler
 
 import skimbal
-from skimbal import ABNZeroShotClassifier, CostSensitiveSVC, TripletFeatureExtractor
+from skimbal import ABNZeroShotClassifier, CostSensitiveSVC, DCLClassifier, TripletFeatureExtractor
 from skimbal.persistence._file import _checksum
 
 VERSION_1 = Path(__file__).parent / "format_1"
@@ -310,3 +316,95 @@ def test_a_file_cannot_have_skops_build_a_function_of_its_choice(path):
     path.write_bytes(safetensors.numpy.save({"0": data}, metadata))
     with pytest.raises(ValueError, match=r"getcwd.*does not build"):
         skimbal.load(path)
+
+
+def test_metadata_requests_are_kept(path):
+    X, y = blobs()
+    with config_context(enable_metadata_routing=True):
+        scaler = StandardScaler().set_fit_request(sample_weight=False)
+        model = CostSensitiveSVC().set_fit_request(sample_weight="cost")
+        pipeline = make_pipeline(scaler, model).fit(X, y, cost=1.0 + 9 * y)
+    for same in reloaded(model, path), through_skops(model), pickle.loads(pickle.dumps(model)):
+        assert same.get_metadata_routing().fit.requests["sample_weight"] == "cost"
+    loaded = reloaded(pipeline, path)
+    with config_context(enable_metadata_routing=True):
+        refitted = clone(loaded).fit(X, y, cost=1.0 + 9 * y)
+    assert_array_equal(output(refitted, X), output(pipeline, X))
+
+
+def test_a_search_that_routes_groups_is_saved(path):
+    X, y = blobs()
+    with config_context(enable_metadata_routing=True):
+        model = CostSensitiveSVC().set_fit_request(groups=True)
+        search = GridSearchCV(model, {"C": np.array([1.0, 3.0])}, cv=GroupKFold(2))
+        search.fit(X, y, groups=np.arange(len(y)) % 6)
+    assert_array_equal(output(reloaded(search, path), X), output(search, X))
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        lambda frame: frame.columns[:2],
+        lambda frame: frame.dtypes == np.float32,
+        lambda frame: make_column_selector(dtype_include=np.number),
+        lambda frame: make_column_selector(dtype_exclude=[object, "string", bool]),
+    ],
+)
+def test_every_way_of_selecting_columns_is_saved(select, path):
+    X, y = blobs()
+    frame = pd.DataFrame(X, columns=list("abcde")).assign(kind="x")
+    columns = make_column_transformer((StandardScaler(), select(frame)))
+    model = make_pipeline(columns, CostSensitiveSVC()).fit(frame, y)
+    loaded = reloaded(model, path)
+    for same in loaded, clone(loaded).fit(frame, y):
+        assert_array_equal(output(same, frame), output(model, frame))
+
+
+class MySVC(CostSensitiveSVC):
+    pass
+
+
+class MyDCL(DCLClassifier):
+    pass
+
+
+def after(function):
+    return make_pipeline(FunctionTransformer(function), CostSensitiveSVC())
+
+
+@pytest.mark.parametrize(
+    "name, build",
+    {
+        "MySVC": lambda X: MySVC(),
+        "MyDCL": lambda X: make_pipeline(StandardScaler(), quick(MyDCL)),
+        "StandardScaler.transform": lambda X: after(StandardScaler().fit(X).transform),
+        "ndarray.__add__": lambda X: after(np.ones(5).__add__),
+        "DataFrame.add": lambda X: after(pd.DataFrame(X).add),
+    }.items(),
+)
+def test_code_is_refused_by_name_and_nothing_is_written(name, build, path):
+    X, y = blobs()
+    model = build(X).fit(X, y)
+    with pytest.raises(TypeError, match=f"cannot store .*{name}"):
+        skimbal.save(model, path)
+    assert not list(path.parent.iterdir())
+
+
+def test_a_module_that_only_training_uses_is_not_asked_for(path):
+    X, y = blobs()
+    model = quick(augment=torch.nn.Dropout(0.1)).fit(X, y)
+    assert_array_equal(output(reloaded(model, path), X), output(model, X))
+
+
+def test_a_description_of_over_100_megabytes_loads(path):
+    X, y = blobs()
+    model = CostSensitiveSVC().fit(X, y)
+    model.note = "x" * 101_000_000  # as long as thousands of classes' embeddings in a dict
+    assert reloaded(model, path).note == model.note
+
+
+def test_a_frame_among_the_parameters_keeps_its_types(path):
+    X, y, table = described(8, n_each=10)
+    frame = pd.DataFrame(table / 2).add_prefix("a").assign(class_id=range(1, 9)).rename_axis("row")
+    model = quick(ABNZeroShotClassifier, class_attributes=frame, n_rehearsals=0).fit(X, y + 1)
+    pd.testing.assert_frame_equal(reloaded(model, path).class_attributes, frame)

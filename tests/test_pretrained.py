@@ -1,12 +1,17 @@
 """Pretrained networks, frozen and tuned."""
 
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
 import timm
 import torch
+import torchvision
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.torch import save_file
-from samples import as_files, each_neural, output, pictures, quick
+from samples import NEURAL, as_files, each_neural, output, pictures, quick
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_sample_images
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -143,13 +148,10 @@ def test_one_odd_patch_decides_the_pooled_features():
     assert odd(maps)[:, 0].mean() > 2.4 > 0.1 > maps[:, 0].mean()
 
 
-@pytest.mark.parametrize("mode, as_built", [("bicubic", False), ("bilinear", True)])
-def test_products_resize_and_pool_as_torch_does(mode, as_built):
+def test_products_resize_and_pool_as_torch_does():
     x = torch.rand(2, 3, 20, 30)
-    backbone = NamedBackbone(
-        "test_resnet", (3, 20, 30), False, 46, normalise=False, as_built=as_built
-    )
-    slow = nn.functional.interpolate(x, (46, 69), mode=mode, antialias=True)
+    backbone = NamedBackbone("test_resnet", (3, 20, 30), False, 46, normalise=False)
+    slow = nn.functional.interpolate(x, (46, 69), mode="bicubic", antialias=True)
     torch.testing.assert_close(backbone._prepare(x), slow)
     torch.testing.assert_close(grid_means(x, 7), nn.functional.adaptive_avg_pool2d(x, 7))
 
@@ -172,3 +174,82 @@ def test_frozen_features_find_new_identities(small_vit):
     features = model.fit(X[:160], y[:160]).transform(X[160:])
     nearest = (features @ features.T - 2 * np.eye(40)).argmax(1)
     assert model.config_.n_members == 1 and (nearest == np.arange(40) ^ 1).mean() > 0.9
+
+
+@pytest.mark.parametrize("cls", [PretrainedFeatures, *NEURAL])
+def test_a_column_of_paths_gives_named_features(cls, small_vit, tmp_path):
+    images, y = pictures((4, 4), (32, 32, 3))
+    frame = pd.DataFrame({"photo": as_files(images, tmp_path), "age": range(8)}, index=range(5, 13))
+    step = cls(size=28) if cls is PretrainedFeatures else quick(cls, backbone="linear")
+    columns = make_column_transformer((step, ["photo"]), remainder="passthrough")
+    features = columns.set_output(transform="pandas").fit_transform(frame, y)
+    assert features.columns.tolist() == columns.get_feature_names_out().tolist()
+    assert features.index.equals(frame.index) and features.notna().all(axis=None)
+
+
+@pytest.mark.parametrize("name", ["googlenet", "inception_v3"])
+def test_inceptions_are_the_same_downloaded_from_a_file_and_saved(name, monkeypatch, tmp_path):
+    torch.manual_seed(0)
+    network = torchvision.models.get_model(name, init_weights=False)
+    for layer in network.modules():  # so that the last layers still depend on the image
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight)
+    weights = network.state_dict()
+    torch.save(weights, tmp_path / "w.pth")
+    monkeypatch.setattr(torchvision.models.WeightsEnum, "get_state_dict", lambda *a, **k: weights)
+    model = PretrainedFeatures(backbone=f"torchvision/{name}", size=80, precision="float32")
+    expected = model.fit(X[:2]).transform(X[:2])
+    skimbal.save(model, tmp_path / "model")
+    assert_array_equal(skimbal.load(tmp_path / "model").transform(X[:2]), expected)
+    assert model.backbone_.train()(torch.rand(2, 3, 36, 48)).shape == expected.shape
+    model.set_params(pretrained=tmp_path / "w.pth")
+    assert_array_equal(model.fit(X[:2]).transform(X[:2]), expected)
+
+
+@pytest.mark.parametrize(
+    "name, options",
+    [
+        ("swin_tiny_patch4_window7_224", {"embed_dim": 12, "depths": (1, 1, 1, 1)}),
+        ("resmlp_12_224", {}),
+        ("test_convnext", {"n_levels": 2}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:torch.searchsorted")  # within timm
+def test_local_weights_serve_small_images(name, options, tmp_path):
+    own = {key: value for key, value in options.items() if key != "n_levels"}
+    weights = timm.create_model(name, **own).state_dict()
+    save_file(weights, tmp_path / "w.safetensors")
+    options = {f"backbone__{key}": value for key, value in options.items()}
+    model = quick(backbone=name, pretrained=tmp_path / "w.safetensors", freeze_epochs=2, **options)
+    images, y = pictures((2, 2), (36, 48, 3))
+    expected = output(model.set_params(precision="float32").fit(images, y), images)
+    skimbal.save(model, tmp_path / "model")
+    assert_array_equal(output(skimbal.load(tmp_path / "model"), images), expected)
+    first = next(value for value in weights.values() if value.ndim == 4)
+    assert first.numpy().tobytes() in (tmp_path / "model").read_bytes()
+
+
+def test_the_file_that_an_offline_fit_asks_for_is_taken(monkeypatch, tmp_path):
+    """Many aligned images get a ResNet, and not the usual transformer."""
+    create = timm.create_model
+
+    def offline(name, pretrained=False, **options):
+        if pretrained and "pretrained_cfg_overlay" not in options:
+            raise ConnectionError("no route")
+        return create(name, pretrained, **options)
+
+    monkeypatch.setattr(timm, "create_model", offline)
+    images, y = pictures((4950, 50), (32, 32))
+    model = quick(max_epochs=1, n_members=1, backbone__size=16, backbone__n_levels=2)
+    with pytest.raises(OSError, match="local file") as error:
+        model.fit(images, y)
+    name = re.search("weights of '(.*?)'", str(error.value))[1]
+    save_file(create(name).state_dict(), tmp_path / "w.safetensors")
+    model.set_params(pretrained=tmp_path / "w.safetensors").fit(images, y)
+    assert model.config_.backbone == name
+
+
+def test_a_fault_in_building_is_not_called_a_failed_download():
+    with pytest.raises(RuntimeError, match="No pretrained weights exist") as error:
+        quick(backbone="mobilenetv2_035").fit(X, Y)
+    assert "download" not in str(error.value)

@@ -4,15 +4,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
+import numpy as np
+import pandas as pd
 import torch
+from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.metadata_routing import MetadataRequest
+from sklearn.utils.validation import _check_feature_names_in
 from torch import nn
 
 from skimbal._device import safe_threads, seeded
-from skimbal._inputs import Reader
+from skimbal._inputs import ImageReader, Reader
 from skimbal._params import PartsEstimator
 
 State = dict[str, Any]
+#: For each method, whether it wants each piece of metadata, or under which other name.
+Requests = dict[str, dict[str, bool | str | None]]
 
 
 class Estimator(PartsEstimator):
@@ -42,14 +49,19 @@ class Estimator(PartsEstimator):
     def __getstate__(self) -> State:
         params = {name: _from_frame(value) for name, value in self.get_params(deep=False).items()}
         fitted = self._get_state() if self.__sklearn_is_fitted__() else None
-        wrappers = ("_sklearn_output_config", "_metadata_request")
-        extras = {name: vars(self)[name] for name in wrappers if name in vars(self)}
-        others = {n: v for n, v in vars(self).items() if n[0] != "_" != n[-1] and n not in params}
-        return {"params": params, "fitted": fitted, "extras": extras | others}
+        extras = {n: v for n, v in vars(self).items() if n[0] != "_" != n[-1] and n not in params}
+        if "_sklearn_output_config" in vars(self):
+            extras["_sklearn_output_config"] = vars(self)["_sklearn_output_config"]
+        state = {"params": params, "fitted": fitted, "extras": extras}
+        if "_metadata_request" in vars(self):
+            state["requests"] = describe_requests(vars(self)["_metadata_request"])
+        return state
 
     def __setstate__(self, state: State) -> None:
         params = {name: _to_frame(value) for name, value in state["params"].items()}
         self.__dict__.update(params | state["extras"])
+        if "requests" in state:
+            self._metadata_request = build_requests(type(self).__name__, state["requests"])
         for name in self._get_param_names():  # a parameter that is newer than the state
             self.__dict__.setdefault(name, getattr(self, name))
         if state["fitted"] is not None:
@@ -68,6 +80,13 @@ class Estimator(PartsEstimator):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
+    def _check_input_features(self, input_features: ArrayLike | None) -> None:
+        """Check the names given to ``get_feature_names_out``. Images may come in one column."""
+        self._check_fitted()
+        reader = self._input_reader()
+        if not isinstance(reader, ImageReader) or "feature_names_in_" in vars(self):
+            _check_feature_names_in(self, input_features, generate_names=False)
+
     @contextmanager
     def _fitting(self) -> Iterator[None]:
         """Check the parameters; and if the fit fails, leave the estimator as it was."""
@@ -82,21 +101,50 @@ class Estimator(PartsEstimator):
             raise
 
 
-def _from_frame(value: Any) -> Any:
+class NumberedFeaturesMixin:
+    """Names an estimator's ``_n_features_out`` features by its class and their numbers."""
+
+    def get_feature_names_out(self: Any, input_features: ArrayLike | None = None) -> NDArray:
+        """Return the class's name in lower case, followed by 0, 1, and so on."""
+        self._check_input_features(input_features)
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{i}" for i in range(self._n_features_out)], dtype=object)
+
+
+def describe_requests(request: MetadataRequest) -> Requests:
+    """Return what ``set_fit_request`` and its like have set, without the link to their owner."""
+    methods = vars(request).items()
+    return {name: dict(own.requests) for name, own in methods if name != "owner" and own.requests}
+
+
+def build_requests(owner: str, requests: Requests) -> MetadataRequest:
+    """Undo ``describe_requests``."""
+    request = MetadataRequest(owner=owner)
+    for method, aliases in requests.items():
+        vars(request)[method].requests.update(aliases)
+    return request
+
+
+def _from_frame(value: object) -> object:
     """Describe a pandas object, which skops cannot store, by its values and labels."""
     if type(value) is list:
         return list(map(_from_frame, value))
-    if not hasattr(value, "loc"):
+    if not isinstance(value, (pd.DataFrame, pd.Series)):
         return value
-    return {"pandas values": value.to_numpy(), "axes": [axis.tolist() for axis in value.axes]}
+    is_mixed = value.ndim == 2 and value.dtypes.nunique() > 1
+    return {
+        "pandas values": value.to_numpy(dtype=object if is_mixed else None),
+        "axes": [axis.tolist() for axis in value.axes],
+        "index name": value.index.name,
+    }
 
 
-def _to_frame(value: Any) -> Any:
+def _to_frame(value: object) -> object:
     if type(value) is list:
         return list(map(_to_frame, value))
     if not isinstance(value, dict) or "pandas values" not in value:
         return value
-    import pandas as pd
-
     kind = pd.Series if len(value["axes"]) == 1 else pd.DataFrame
-    return kind(value["pandas values"], *value["axes"])
+    table = kind(value["pandas values"], *value["axes"]).infer_objects()
+    table.index.name = value.get("index name")
+    return table

@@ -10,6 +10,7 @@ from skimbal.backbones._choice import (
 from skimbal.backbones._cnn import DeepID2, SmallCNN
 from skimbal.backbones._mlp import PackedLinear, PackedMLP
 from skimbal.backbones._named import NamedBackbone
+from skimbal.backbones._weights import holds_resnet
 
 __all__ = [
     "FOUNDATION_MODEL",
@@ -20,6 +21,7 @@ __all__ = [
     "SmallCNN",
     "build_backbone",
     "choose_backbone",
+    "holds_resnet",
     "is_users_module",
     "pretrained_size",
 ]

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from skimbal._params import Configured, unpack
 from skimbal.backbones._cnn import FROM_SCRATCH
-from skimbal.backbones._hubs import load_weights
+from skimbal.backbones._hubs import explain_weights
 from skimbal.backbones._mlp import PackedMLP
 from skimbal.backbones._named import NamedBackbone
+from skimbal.backbones._weights import load_weights, read_weights
 
 #: The frozen network that photographs get by default (Oquab et al. 2023; Apache-2.0).
 FOUNDATION_MODEL = "vit_small_patch14_dinov2.lvd142m"
@@ -46,7 +47,9 @@ def build_backbone(
     backbone.working_shape = max([shape, *sizes], key=math.prod)
     backbone.blocks = [backbone.n_out]
     if name != "mlp" and isinstance(first := backbone[0], NamedBackbone):
-        name, options = first.architecture[0], first.architecture[1] | options
+        name, options = first.name, first.options | options
+        if first.keeps_size:
+            options["size"] = None
         backbone.blocks = first.pooling.blocks if first.pooling else backbone.blocks
     backbone.settings = {"name": name, "shape": shape, "n_members": n_members}
     backbone.settings.update(options=options, module=module)
@@ -72,7 +75,9 @@ def _build_one(
         factory = module if isinstance(module, type) else type(module)
         network = factory(**options) if options or module is factory else copy.deepcopy(module)
     if isinstance(pretrained, str):
-        load_weights(network, pretrained)
+        weights = read_weights(pretrained)
+        with explain_weights(name, pretrained):
+            load_weights(network, weights)
     return network
 
 

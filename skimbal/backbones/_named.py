@@ -28,7 +28,8 @@ class NamedBackbone(nn.Module):
         Whether to download weights; or a timm tag such as "tv_in1k"; or a local file.
     size : int, default=None
         The shorter side that images are resized to. By default they keep their size, or take
-        the architecture's own. Transformers round it to whole patches.
+        the architecture's own. Transformers round it to whole patches, and a network whose
+        weights fit only one size takes that.
     n_levels : int, default=None
         For timm networks: stop after this many of the levels that each halve the image.
     grid : int, default=1
@@ -40,8 +41,6 @@ class NamedBackbone(nn.Module):
     pooling : {"summary", "details"}, default=None
         For frozen timm networks: standardised features of the summary and the mean patch; or also
         of the oddest patches, and of a coarse grid.
-    as_built : bool, default=False
-        Resize bilinearly, keep a convolutional classifier, and pool the last two axes.
     **options
         Passed to the architecture's constructor.
     """
@@ -50,6 +49,7 @@ class NamedBackbone(nn.Module):
     std: Tensor
     rows: Tensor
     columns: Tensor
+    _interpolation = "bicubic"
 
     def __init__(
         self,
@@ -62,8 +62,7 @@ class NamedBackbone(nn.Module):
         frozen_levels: int = 0,
         normalise: bool = True,
         pooling: str | None = None,
-        as_built: bool = False,
-        **options: Any,
+        **options: object,
     ) -> None:
         super().__init__()
         if len(shape) != 3 or shape[0] not in (1, 3):
@@ -75,24 +74,22 @@ class NamedBackbone(nn.Module):
         self.size = tuple(round(side * ratio) for side in shape[1:])
         if n_levels is not None:
             options = {**options, "features_only": True, "out_indices": (n_levels - 1,)}
-        self.network, config = create(
-            name, pretrained, self.size if size else None, as_built, options
-        )
-        self.size, self.grid = config["size"] or self.size, grid if n_levels else None
+        built = create(name, pretrained, self.size if size else None, options)
+        self.network: Any = built.network  # each family has methods of its own
+        self.size, self.grid = built.size or self.size, grid if n_levels else None
         #: A name that needs no download, and the options that go with it.
-        self.architecture = config["architecture"]
-        layout = getattr(self.network, "output_fmt", "NCHW")
-        self.channels_last = layout == "NHWC" and not as_built
-        if getattr(self.network, "norm", None) is False and not as_built:
-            self.network.norm = True  # type: ignore[assignment]  # a transformer that is cut short
+        self.name, self.options = built.name, built.options
+        self.keeps_size = built.keeps_size
+        self.channels_last = False
+        self._expose_features()
         if frozen_levels:
             _freeze(self.network, frozen_levels)
         for key, neutral in ("mean", 0.0), ("std", 1.0):
-            values = config[key] if normalise else [neutral] * 3
+            values = getattr(built, key) if normalise else [neutral] * 3
             self.register_buffer(key, torch.tensor(values).view(-1, 1, 1))
         # Products resize faster than Torch's own bicubic kernel, and ONNX computes them alike.
         for key, old, new in zip(("rows", "columns"), shape[1:], self.size, strict=True):
-            mode, identity = "bilinear" if as_built else "bicubic", torch.eye(old)[None, None]
+            mode, identity = self._interpolation, torch.eye(old)[None, None]
             weights = F.interpolate(identity, (old, new), mode=mode, antialias=True)[0, 0]
             self.register_buffer(key, weights, persistent=False)
         self.pooling = None
@@ -102,6 +99,16 @@ class NamedBackbone(nn.Module):
             self.pooling = Pooling(
                 [m.shape[1] for m in maps], summary.shape[1], pooling == "details"
             )
+
+    def _expose_features(self) -> None:
+        """Have the network end in features, and note on which axis they are."""
+        from torchvision.models import SqueezeNet
+
+        self.channels_last = getattr(self.network, "output_fmt", "NCHW") == "NHWC"
+        if getattr(self.network, "norm", None) is False:  # a transformer that is cut short
+            self.network.norm = True
+        if isinstance(self.network, SqueezeNet):  # it classifies with a convolution
+            self.network.classifier = nn.AdaptiveAvgPool2d(1)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.pooling is not None:
@@ -114,7 +121,7 @@ class NamedBackbone(nn.Module):
 
     def maps(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Return the network's own summary, and its patches at up to three depths."""
-        network: Any = self.network
+        network = self.network
         depth = len(network.feature_info)
         levels = [depth // 2 - 1, 3 * depth // 4 - 1, depth - 1] if depth > 6 else range(depth)[-3:]
         last, maps = network.forward_intermediates(self._prepare(x), list(levels), norm=True)

@@ -1,25 +1,36 @@
 """From JSON and arrays back to a model."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
+from sklearn.utils.metadata_routing import MetadataRequest
+from torch import nn
 
-from skimbal._base._estimator import Estimator
+from skimbal._base._estimator import Estimator, Requests, State, build_requests
+from skimbal._typing import Frame
 from skimbal.persistence._foreign import load_foreign
 from skimbal.persistence._registry import CONSTANTS, INSTANCES
+
+Found = TypeVar("Found")
+#: What stands for a user's own network.
+Module = nn.Module | type[nn.Module]
 
 
 class Decoder:
     """Rebuilds what :class:`Encoder` described, with a method for each kind."""
 
-    def __init__(self, arrays: dict[str, NDArray], backbone: Any) -> None:
+    def __init__(
+        self, arrays: dict[str, NDArray], backbone: Module | Sequence[Module] | None
+    ) -> None:
         self.arrays = arrays
-        self.backbones = list(backbone) if isinstance(backbone, (list, tuple)) else [backbone]
+        self.backbones = list(backbone) if isinstance(backbone, Sequence) else [backbone]
 
-    def decode(self, node: Any) -> Any:
+    def decode(self, node: object) -> Any:
         if not isinstance(node, list):
             return node
         kind, *parts = node
@@ -34,18 +45,30 @@ class Decoder:
     def _read_array(self, key: str) -> NDArray:
         return self.arrays[key]
 
-    def _read_items(self, items: list[Any], dtype: str, shape: tuple[int, ...]) -> NDArray:
+    def _read_items(self, items: list[object], dtype: str, shape: tuple[int, ...]) -> NDArray:
         return np.fromiter(items, object, len(items)).astype(dtype).reshape(shape)
 
-    def _read_scalar(self, array: NDArray) -> Any:
+    def _read_number(self, value: float, dtype: str) -> np.generic:
+        return np.dtype(dtype).type(value)
+
+    def _read_index(self, values: NDArray) -> pd.Index:
+        return pd.Index(values)
+
+    def _read_series(self, values: NDArray, index: pd.Index) -> pd.Series:
+        return pd.Series(values, index)
+
+    def _read_requests(self, owner: str, requests: Requests) -> MetadataRequest:
+        return build_requests(owner, requests)
+
+    def _read_scalar(self, array: NDArray) -> np.generic:
         return array[0]
 
-    def _read_csr(self, parts: tuple[NDArray, ...], shape: tuple[int, int]) -> Any:
+    def _read_csr(self, parts: tuple[NDArray, ...], shape: tuple[int, int]) -> sparse.csr_array:
         matrix = sparse.csr_array(parts, shape=shape)
         matrix.check_format()
         return matrix
 
-    def _read_polars(self, columns: dict[str, Any]) -> Any:
+    def _read_polars(self, columns: dict[str, list[object]]) -> Frame:
         import polars as pl
 
         return pl.DataFrame(columns)
@@ -53,21 +76,23 @@ class Decoder:
     def _read_path(self, text: str) -> Path:
         return Path(text)
 
-    def _read_random_state(self, state: Any) -> np.random.RandomState:
+    def _read_random_state(
+        self, state: tuple[str, NDArray, int, int, float]
+    ) -> np.random.RandomState:
         generator = np.random.RandomState()
         generator.set_state(state)
         return generator
 
-    def _read_constant(self, name: str) -> Any:
+    def _read_constant(self, name: str) -> object:
         return allowed(name, CONSTANTS.get(name))
 
-    def _read_object(self, name: str, state: dict[str, Any]) -> Any:
+    def _read_object(self, name: str, state: State) -> object:
         return restore(allowed(name, INSTANCES.get(name)), state)
 
-    def _read_skops(self, data: NDArray, parts: list[Any]) -> Any:
+    def _read_skops(self, data: NDArray, parts: list[object]) -> object:
         return load_foreign(data, parts)
 
-    def _read_module(self, name: str, number: int) -> Any:
+    def _read_module(self, name: str, number: int) -> object:
         given = self.backbones[min(number, len(self.backbones) - 1)]
         if given is None:
             raise ValueError(
@@ -77,16 +102,16 @@ class Decoder:
         return given
 
 
-def allowed(name: str, found: Any) -> Any:
+def allowed(name: str, found: Found | None) -> Found:
     """Return what a name in the file stands for, or raise if that is None."""
     if found is None:
         raise ValueError(f"The file names {name!r}, which skimbal.load does not build.")
     return found
 
 
-def restore(cls: type, state: dict[str, Any]) -> Any:
+def restore(cls: type, state: State) -> object:
     """Return an instance with this state."""
-    thing: Any = object.__new__(cls)
+    thing: object = object.__new__(cls)
     if isinstance(thing, Estimator):
         thing.__setstate__(state)
     else:

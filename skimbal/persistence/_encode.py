@@ -1,16 +1,18 @@
 """From a model to JSON and arrays. Anything but a plain value becomes ``[kind, ...]``."""
 
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.utils.metadata_routing import MetadataRequest
 from torch import nn
 
-from skimbal._base._estimator import Estimator
+from skimbal._base._estimator import Estimator, describe_requests
 from skimbal.persistence._foreign import dump_foreign
 from skimbal.persistence._registry import CONSTANTS, INSTANCES, NotSaved
 
@@ -19,6 +21,10 @@ _TRAINING_ONLY = (
     *("augment", "callbacks", "cv", "loss", "optimizer"),
     *("loss_scheduler", "lr_scheduler", "sampling_scheduler"),
 )
+# Other libraries' classes that skops cannot store.
+_DESCRIBED = (MetadataRequest, pd.Index, pd.Series)
+
+Node: TypeAlias = "bool | int | float | str | list[Node] | None"
 
 
 class Encoder:
@@ -28,12 +34,14 @@ class Encoder:
         self.arrays: dict[str, NDArray] = {}
         self.modules: dict[int, int] = {}
 
-    def encode(self, thing: Any) -> Any:
+    def encode(self, thing: object) -> Node:
+        if isinstance(thing, (np.bool, np.integer, np.floating)):
+            return ["number", thing.item(), thing.dtype.str]
         if isinstance(thing, np.generic):
             return ["scalar", self.encode(np.array([thing]))]
         if thing is None or isinstance(thing, (bool, int, float, str)):
             return thing
-        if type(thing) in (list, tuple, set):
+        if type(thing) is list or type(thing) is tuple or type(thing) is set:
             return [type(thing).__name__, *map(self.encode, thing)]
         if isinstance(thing, dict):
             return ["dict", *([self.encode(key), self._entry(key, thing[key])] for key in thing)]
@@ -43,16 +51,23 @@ class Encoder:
             return str(thing)
         if isinstance(thing, np.random.RandomState):
             return ["random_state", self.encode(thing.get_state())]
+        if isinstance(thing, MetadataRequest):
+            owner = thing.owner if isinstance(thing.owner, str) else type(thing.owner).__name__
+            return ["requests", owner, self.encode(describe_requests(thing))]
+        if isinstance(thing, pd.Index):
+            return ["index", self.encode(thing.to_numpy())]
+        if isinstance(thing, pd.Series):
+            return ["series", self.encode(thing.to_numpy()), self.encode(thing.index)]
         if CONSTANTS.get(name := str(getattr(thing, "__name__", ""))) is thing:
             return ["constant", name]
         return self._array(thing) if hasattr(thing, "shape") else self._object(thing)
 
-    def _array(self, thing: Any) -> Any:
+    def _array(self, thing: object) -> Node:
         if sparse.issparse(thing):
             matrix = sparse.csr_array(thing)
             parts = (matrix.data, matrix.indices, matrix.indptr)
             return ["csr", self.encode(parts), self.encode(matrix.shape)]
-        if hasattr(thing, "get_columns"):
+        if hasattr(thing, "get_columns") and hasattr(thing, "to_dict"):
             return ["polars", self.encode(thing.to_dict(as_series=False))]
         if isinstance(thing, torch.Tensor):
             thing = thing.numpy(force=True)
@@ -65,7 +80,7 @@ class Encoder:
         self.arrays[key] = np.array(thing, order="C")
         return ["array", key]
 
-    def _object(self, thing: Any) -> Any:
+    def _object(self, thing: object) -> Node:
         cls = thing if isinstance(thing, type) else type(thing)
         if issubclass(cls, nn.Module):
             return [
@@ -79,21 +94,27 @@ class Encoder:
             return ["object", cls.__name__, self.encode(state)]
         return ["skops", *map(self.encode, dump_foreign(thing, _is_ours))]
 
-    def _entry(self, key: Any, value: Any) -> Any:
-        try:
-            return self.encode(value)
-        except TypeError:
-            if key not in _TRAINING_ONLY:
-                raise
-            return self.encode(NotSaved(f"the fit's {key}"))
+    def _entry(self, key: object, value: object) -> Node:
+        if isinstance(key, str) and key in _TRAINING_ONLY and _is_code(value):
+            value = NotSaved(f"the fit's {key}")
+        return self.encode(value)
 
 
-def _is_ours(thing: Any) -> bool:
+def _is_code(thing: object) -> bool:
+    trial = Encoder()
+    try:
+        trial.encode(thing)
+    except TypeError:
+        return True
+    return bool(trial.modules)
+
+
+def _is_ours(thing: object) -> bool:
     name = getattr(thing, "__name__", type(thing).__name__)
     if not isinstance(name, str) or thing is None:
         return False
     return (
         INSTANCES.get(name) is type(thing)
         or CONSTANTS.get(name) is thing
-        or isinstance(thing, nn.Module)
+        or isinstance(thing, (nn.Module, *_DESCRIBED))
     )

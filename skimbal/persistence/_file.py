@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from skimbal._files import replacing
-from skimbal.persistence._decode import Decoder
+from skimbal.persistence._decode import Decoder, Module
 from skimbal.persistence._encode import Encoder
 from skimbal.persistence._format_1 import Format1Decoder
 from skimbal.persistence._format_2 import Format2Decoder
@@ -28,7 +29,8 @@ def save(model: BaseEstimator, path: str | os.PathLike) -> None:
 
     The file takes the place of an older one only once it is whole. Functions that only training
     uses, such as your own augmentation, are code and are left out: the loaded model predicts as
-    before, and asks for them again if it is refitted.
+    before, and asks for them again if it is refitted. Code that prediction needs, such as a
+    subclass or a transformer's function, is a TypeError that names it, and nothing is written.
 
     Parameters
     ----------
@@ -49,18 +51,19 @@ def save(model: BaseEstimator, path: str | os.PathLike) -> None:
     """
     check_is_fitted(model)
     encoder = Encoder()
-    description = json.dumps(encoder.encode(model))
+    description = json.dumps(encoder.encode(model)).encode()
+    # safetensors limits the size of its metadata, and not that of an array.
+    arrays = encoder.arrays | {"model": np.frombuffer(description, dtype=np.uint8)}
     metadata = {
         "format": "skimbal",
         "version": str(FORMAT_VERSION),
-        "model": description,
-        "sha256": _checksum(description, encoder.arrays),
+        "sha256": _checksum("", arrays),
     }
     with replacing(path) as partial:
-        partial.write_bytes(to_bytes(encoder.arrays, metadata))
+        partial.write_bytes(to_bytes(arrays, metadata))
 
 
-def load(path: str | os.PathLike, *, backbone: Any = None) -> Any:
+def load(path: str | os.PathLike, *, backbone: Module | Sequence[Module] | None = None) -> Any:
     """Open a file that :func:`save` wrote. It runs no code from the file and downloads nothing.
 
     Parameters
@@ -96,7 +99,8 @@ def load(path: str | os.PathLike, *, backbone: Any = None) -> Any:
     if metadata.get("sha256") != _checksum(metadata.get("model", ""), arrays):
         raise ValueError(f"{name} is damaged: its contents do not match its checksum.")
     decoder = _OLDER_DECODERS.get(metadata["version"], Decoder)
-    return decoder(arrays, backbone).decode(json.loads(metadata["model"]))
+    description = metadata.get("model") or arrays["model"].tobytes()  # as in formats 1 and 2, or 3
+    return decoder(arrays, backbone).decode(json.loads(description))
 
 
 def _checksum(description: str, arrays: dict[str, NDArray]) -> str:

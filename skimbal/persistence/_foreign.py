@@ -1,8 +1,8 @@
 """Other libraries' objects, which skops stores, with gaps where ours stand within them."""
 
 import copy
-from collections.abc import Callable
-from typing import Any
+import inspect
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,34 +12,46 @@ from sklearn.utils import Bunch
 from skimbal.persistence._registry import is_trusted
 
 _GAP = "skimbal part"
-# Modules whose objects are not estimators, but may hold our estimators or metrics.
-_HOLDERS = ("sklearn.calibration", "sklearn.metrics")
+# Modules whose objects are not estimators, but may hold our estimators, metrics or types.
+_HOLDERS = ("sklearn.calibration", "sklearn.compose", "sklearn.metrics")
 
 
-def dump_foreign(thing: Any, is_ours: Callable[[Any], bool]) -> tuple[NDArray, list[Any]]:
-    """Return an object as skops' bytes, and the parts that were taken out of it."""
+def dump_foreign(thing: object, is_ours: Callable[[object], bool]) -> tuple[NDArray, list[object]]:
+    """Return an object as skops' bytes, and the parts that were taken out of it.
+
+    Whatever could not be loaded again is a TypeError.
+    """
     import skops.io
 
-    parts: list[Any] = []
+    parts: list[object] = []
 
-    def take_out(part: Any) -> Any:
+    def take_out(part: object) -> object:
         if hasattr(part, "fit_resample") and not hasattr(part, "steps"):
             part = clone(part)  # it plays no part in prediction, and may hold training rows
         if not is_ours(part):
+            _refuse_code(part)
             return part
         parts.append(part)
         return {_GAP: len(parts) - 1}
 
-    data = skops.io.dumps(_rebuilt(thing, take_out))
-    if unknown := [n for n in skops.io.get_untrusted_types(data=data) if not is_trusted(n)]:
+    with_gaps = _rebuilt(thing, take_out)
+    try:
+        data = skops.io.dumps(with_gaps)
+        names = skops.io.get_untrusted_types(data=data)
+        unknown = [name for name in names if not is_trusted(name)]
+        if not unknown:
+            skops.io.loads(data, trusted=names)
+    except Exception as error:
         raise TypeError(
-            f"skimbal.save cannot store {', '.join(unknown)} without storing code. Use pickle or "
-            "joblib for this model."
-        )
+            f"skimbal.save cannot store this {type(thing).__name__}, on which skops fails with "
+            f"{error!r:.300}. Use pickle or joblib for this model."
+        ) from error
+    if unknown:
+        raise _refusal(", ".join(unknown))
     return np.frombuffer(data, dtype=np.uint8), parts
 
 
-def load_foreign(data: NDArray, parts: list[Any]) -> Any:
+def load_foreign(data: NDArray, parts: Sequence[object]) -> object:
     """Undo ``dump_foreign``."""
     import skops.io
 
@@ -50,20 +62,38 @@ def load_foreign(data: NDArray, parts: list[Any]) -> Any:
     return _rebuilt(thing, lambda p: parts[p[_GAP]] if type(p) is dict and _GAP in p else p)
 
 
-def _rebuilt(thing: Any, swap: Callable[[Any], Any]) -> Any:
+def _refusal(what: str) -> TypeError:
+    return TypeError(
+        f"skimbal.save cannot store {what} without storing code. Use pickle or joblib for this "
+        "model."
+    )
+
+
+def _refuse_code(part: object) -> None:
+    """Raise for a bound method, or for an estimator whose class is the user's."""
+    owner = getattr(part, "__self__", None) if inspect.isroutine(part) else None
+    if owner is not None and not inspect.ismodule(owner):
+        raise _refusal(f"the method {type(owner).__name__}.{getattr(part, '__name__', '')}")
+    name = f"{type(part).__module__}.{type(part).__qualname__}"
+    if isinstance(part, BaseEstimator) and not is_trusted(name):
+        raise _refusal(f"the class {name}")
+
+
+def _rebuilt(thing: object, swap: Callable[[object], object]) -> object:
     """Copy containers and estimators, with ``swap`` applied to everything in them."""
     if (other := swap(thing)) is not thing:
         return other
-    if type(thing) in (list, tuple):
+    if type(thing) is list or type(thing) is tuple:
         return type(thing)(_rebuilt(item, swap) for item in thing)
-    if type(thing) in (dict, Bunch):
+    if isinstance(thing, dict) and type(thing) in (dict, Bunch):
         items = {key: _rebuilt(value, swap) for key, value in thing.items()}
         return items if type(thing) is dict else Bunch(**items)
     if isinstance(thing, np.ndarray) and thing.dtype == object:
-        thing = thing.copy()
+        array = thing.copy()
         for place, item in np.ndenumerate(thing):
-            thing[place] = _rebuilt(item, swap)
-    elif isinstance(thing, BaseEstimator) or type(thing).__module__.startswith(_HOLDERS):
+            array[place] = _rebuilt(item, swap)
+        return array
+    if isinstance(thing, BaseEstimator) or type(thing).__module__.startswith(_HOLDERS):
         thing = copy.copy(thing)
-        vars(thing).update(_rebuilt(vars(thing), swap))
+        vars(thing).update({name: _rebuilt(value, swap) for name, value in vars(thing).items()})
     return thing

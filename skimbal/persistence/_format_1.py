@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch
 
-from skimbal._base._estimator import Estimator
+from skimbal._base._estimator import Estimator, State
 from skimbal._params import Configured
 from skimbal.persistence._decode import allowed, restore
 from skimbal.persistence._format_2 import Format2Decoder
@@ -29,23 +31,21 @@ class Format1Decoder(Format2Decoder):
 
     n_modules = 0
 
-    def decode(self, node: Any) -> Any:
+    def decode(self, node: object) -> Any:
         if isinstance(node, list) and node[0] == "bunch":
             return Bunch(**self.decode(["dict", *node[1:]]))
         return super().decode(node)
 
     _read_slice, _read_dtype, _read_net = slice, np.dtype, dict
 
-    def _read_pandas(self, values: Any, axes: list[Any]) -> Any:
-        import pandas as pd
-
+    def _read_pandas(self, values: NDArray, axes: list[list[object]]) -> pd.Series | pd.DataFrame:
         return (pd.Series if len(axes) == 1 else pd.DataFrame)(values, *axes)
 
     def _read_module(self, name: str, options: Any) -> Any:
         given, self.n_modules = super()._read_module(name, self.n_modules), self.n_modules + 1
         return Configured(given, **options) if options else given
 
-    def _read_peer(self, name: str, state: dict[str, Any]) -> Any:
+    def _read_peer(self, name: str, state: State) -> object:
         module, _, short = name.rpartition(".")
         known = (
             module.startswith(("sklearn.", "imblearn.", "skimbal.samplers")) and "._" not in name
@@ -54,7 +54,7 @@ class Format1Decoder(Format2Decoder):
         is_estimator = isinstance(cls, type) and issubclass(cls, BaseEstimator)
         return restore(allowed(name, cls if is_estimator else None), state)
 
-    def _read_object(self, name: str, state: dict[str, Any]) -> Any:
+    def _read_object(self, name: str, state: State) -> object:
         if name in _RECORDS:
             return state
         if issubclass(allowed(name, INSTANCES.get(name)), Estimator):
@@ -62,7 +62,7 @@ class Format1Decoder(Format2Decoder):
         return super()._read_object(name, state)
 
 
-def _migrate(name: str, old: dict[str, Any]) -> dict[str, Any]:
+def _migrate(name: str, old: State) -> State:
     params = {key: value for key, value in old.items() if key[0] != "_" != key[-1]}
     extras = {key: value for key, value in old.items() if key == "_sklearn_output_config"}
     if "n_members" in old:
@@ -91,7 +91,7 @@ def _migrate(name: str, old: dict[str, Any]) -> dict[str, Any]:
     return {"params": params, "fitted": fitted, "extras": extras}
 
 
-def _neural(old: dict[str, Any]) -> dict[str, Any]:
+def _neural(old: State) -> State:
     net, network = old["net_"], dict(old["net_"]["plan"])
     backbone, weights = network.pop("backbone"), net["weights"]
     backbone["module"] = old["backbone"] if backbone["name"] == "module" else None
@@ -127,7 +127,7 @@ def _neural(old: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _reader(old: dict[str, Any]) -> dict[str, Any]:
+def _reader(old: State) -> State:
     if "categories" not in old:
         extent = max(old["high"], -old["low"])
         white = (

@@ -1,7 +1,7 @@
 """The only classes and functions that a file can name."""
 
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from skimbal._svm import CostSensitiveSVC
 from skimbal._training import SAVABLE_CALLBACKS
 from skimbal._triplet import TripletFeatureExtractor
 from skimbal._zero_shot import ABNZeroShotClassifier
+from skimbal.persistence._format_2_backbones import Format1Backbone
 
 
 class NotSaved:
@@ -26,7 +27,7 @@ class NotSaved:
         return f"<{self.what}, which is code and was not saved; set it again to refit>"
 
 
-def _exported(*modules: Any) -> list[Any]:
+def _exported(*modules: ModuleType) -> list[object]:
     return [getattr(module, name) for module in modules for name in module.__all__]
 
 
@@ -45,10 +46,14 @@ INSTANCES = {
     if isinstance(cls, type)
 }
 _NAMED = _exported(torch.optim, torch.optim.lr_scheduler, metrics)
-#: Objects that are stored by name, and that loading never calls.
+# What selects columns, or is given as a dtype.
+_TYPES = [bool, float, int, object, str, np.number, np.integer, np.floating, np.object_]
+_TYPES += [np.float16, np.float32, np.float64, np.int8, np.int16, np.int32, np.int64, np.uint8]
+_TYPES += [np.datetime64, np.timedelta64]
+#: Classes and functions that are stored by name.
 CONSTANTS = {
     thing.__name__: thing
-    for thing in [*_NAMED, np.float32, np.float64, np.int64, float, int, print]
+    for thing in [*_NAMED, *_TYPES, Format1Backbone, print]
     if callable(thing) and hasattr(thing, "__name__")
 }
 # Where the classes and the functions that skops may build for us are defined.
@@ -62,6 +67,9 @@ def is_trusted(name: str) -> bool:
     module, _, short = name.rpartition(".")
     if not name.startswith(_CLASSES) or ".tests" in module or module.endswith("__main__"):
         return name in _OTHERS
-    thing = getattr(import_module(module), short, None)
+    try:
+        thing = getattr(import_module(module), short, None)
+    except ImportError:  # a method, whose name continues its class's
+        return False
     home = f"{getattr(thing, '__module__', '')}.{short}"
     return home.startswith(_CLASSES if isinstance(thing, type) else _FUNCTIONS)

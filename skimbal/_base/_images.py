@@ -10,7 +10,7 @@ from skimbal._device import autocast
 from skimbal._inputs import ImageReader
 from skimbal._params import Configured, unpack
 from skimbal._training import Rows, iterate
-from skimbal.backbones import FOUNDATION_MODEL, NamedBackbone
+from skimbal.backbones import FOUNDATION_MODEL, NamedBackbone, holds_resnet
 
 # Pretrained networks have nothing to say about smaller images.
 _SMALLEST_SIDE = 32
@@ -29,7 +29,8 @@ def automatic_image_backbone(
     (channels, *sides), automatic = reader.shape, pretrained == "auto"
     if not pretrained or (automatic and (channels not in (1, 3) or min(sides) < _SMALLEST_SIDE)):
         return Configured("cnn", **options), False
-    if automatic and n_rows >= _MANY and reader.alignment > _ALIGNED and min(sides) <= _SMALL_SIDE:
+    portraits = n_rows >= _MANY and reader.alignment > _ALIGNED and min(sides) <= _SMALL_SIDE
+    if portraits and (automatic or holds_resnet(pretrained)):
         # The early, general filters stay. The last stage would see only 3 x 3 cells, and costs a
         # third of the time; keeping where features are, on a coarse grid, does better.
         options = {"frozen_levels": 2, "n_levels": 4, "grid": 3} | options

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassifierMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import StrOptions
 from torch import Tensor
@@ -18,6 +18,7 @@ from torch import Tensor
 from skimbal import _params
 from skimbal._base._classifier import ClassifierNetwork
 from skimbal._base._data import TrainingData
+from skimbal._base._estimator import NumberedFeaturesMixin
 from skimbal._base._supervised import SupervisedEstimator
 from skimbal._dcl._explanation import ShapleyValues
 from skimbal._dcl._objective import CurriculumObjective
@@ -33,9 +34,7 @@ _MOST_EXPLAINED = 4096
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class DCLClassifier(
-    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, SupervisedEstimator
-):
+class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, SupervisedEstimator):
     """A classifier for rare classes, trained on a curriculum from natural to balanced.
 
     It takes binary, multi-class and multi-attribute targets. Rows that the network did not train

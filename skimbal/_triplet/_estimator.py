@@ -9,14 +9,14 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import TransformerMixin
 from sklearn.utils._param_validation import StrOptions
 from torch import Tensor
 
 from skimbal import _params
 from skimbal._base._classifier import ClassifierNetwork
 from skimbal._base._data import TrainingData
-from skimbal._base._estimator import State
+from skimbal._base._estimator import NumberedFeaturesMixin, State
 from skimbal._base._supervised import SupervisedEstimator
 from skimbal._device import seeded
 from skimbal._params import AUTO, or_auto
@@ -42,9 +42,7 @@ _COMMON = 3.0
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class TripletFeatureExtractor(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, SupervisedEstimator
-):
+class TripletFeatureExtractor(NumberedFeaturesMixin, TransformerMixin, SupervisedEstimator):
     """Unit-length features in which rare classes lie apart from common ones.
 
     A softmax is trained beside the triplets, which keeps them from collapsing. Each output is

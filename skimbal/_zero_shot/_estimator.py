@@ -9,7 +9,6 @@ import torch
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, TransformerMixin
 from sklearn.utils._param_validation import StrOptions
-from sklearn.utils.validation import _check_feature_names_in
 from torch import Tensor, nn
 
 from skimbal import _params
@@ -148,7 +147,6 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
             verbose=self.verbose,
             checkpoint=self._checkpoint,
         )
-        trainer.check_numbering()
         train, valid = self._split(data, wanted=False)
         train, valid = train[train.y >= 0], valid and valid[valid.y >= 0]
         seen = np.ones(trainer.n_seen, dtype=bool)
@@ -423,8 +421,7 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray:
         """Return the attributes' names, or "attribute0", "attribute1", ... if they have none."""
-        self._check_fitted()
-        _check_feature_names_in(self, input_features, generate_names=False)
+        self._check_input_features(input_features)
         numbered = [f"attribute{i}" for i in range(self._table.values.shape[1])]
         return np.array(self._table.names or numbered, dtype=object)
 

@@ -1,13 +1,18 @@
 """Estimator parameters: parts that are a name or an object, and take ``part__option``."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
+
+from skimbal._typing import Seed
+
+Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
 
 AUTO = StrOptions({"auto"})
 COUNT = Interval(Integral, 0, None, closed="left")
@@ -22,14 +27,14 @@ def or_auto(value: Any, automatic: Any) -> Any:
     return automatic if isinstance(value, str) and value == "auto" else value
 
 
-def lookup(parameter: str, name: str, choices: Mapping[str, Any]) -> Any:
+def lookup(parameter: str, name: Key, choices: Mapping[Key, Value]) -> Value:
     """Return ``choices[name]``, or raise an error that lists the names."""
     if name not in choices:
-        raise ValueError(f"{parameter} must be one of {sorted(choices)}; got {name!r}.")
+        raise ValueError(f"{parameter} must be one of {sorted(choices, key=str)}; got {name!r}.")
     return choices[name]
 
 
-def draw_seed(random_state: Any) -> int:
+def draw_seed(random_state: Seed) -> int:
     """Return the one number from which all of a fit's randomness comes."""
     return int(check_random_state(random_state).randint(np.iinfo(np.int32).max))
 
@@ -41,14 +46,14 @@ class Configured:
     options survive ``clone``.
     """
 
-    def __init__(self, part: Any, **options: Any) -> None:
+    def __init__(self, part: object, **options: object) -> None:
         self.part = part
         self.options = options
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
+    def get_params(self, deep: bool = True) -> dict[str, object]:
         return {"part": self.part, **self.options}
 
-    def set_params(self, **options: Any) -> Self:
+    def set_params(self, **options: object) -> Self:
         self.part = options.pop("part", self.part)
         self.options = {**self.options, **options}
         return self
@@ -67,9 +72,9 @@ class PartsEstimator(BaseEstimator):
     """An estimator whose parts take nested options even when given by name."""
 
     # For each part, what turns its name into an object that has ``set_params``.
-    _parts: ClassVar[dict[str, Callable[[Any], Any]]] = {}
+    _parts: ClassVar[dict[str, Callable[..., object]]] = {}
 
-    def set_params(self, **params: Any) -> Self:
+    def set_params(self, **params: object) -> Self:
         """Set parameters, including ``part__option`` for a part that is given by name."""
         for name in {key.partition("__")[0] for key in params if "__" in key} & set(self._parts):
             part = params.get(name, getattr(self, name))

@@ -1,8 +1,8 @@
 """The types of what users pass in."""
 
 import os
-from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias, Union
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,15 +15,18 @@ if TYPE_CHECKING:
     from torch import Tensor
     from torch.utils.data import Dataset
 
-Frame: TypeAlias = "pd.DataFrame | pl.DataFrame"
+# Names are quoted, so that this module imports none of those libraries.
+Frame: TypeAlias = Union["pd.DataFrame", "pl.DataFrame"]
 #: Numbers in rows and columns.
-Matrix: TypeAlias = "NDArray | sparse.sparray | sparse.spmatrix"
+Matrix: TypeAlias = Union[NDArray, "sparse.sparray", "sparse.spmatrix"]
 #: An image file, or an image that Pillow has opened.
-Picture: TypeAlias = "str | os.PathLike[str] | Image"
+Picture: TypeAlias = Union[str, os.PathLike[str], "Image"]
 #: A table or images, as ``X``.
-Data: TypeAlias = "ArrayLike | Frame | Matrix | Tensor | Dataset | Sequence[Picture]"
+Data: TypeAlias = Union[ArrayLike, Frame, Matrix, "Tensor", "Dataset", Sequence[Picture]]
 #: Each class's description.
-AttributeTable: TypeAlias = "Frame | Mapping[Hashable, ArrayLike | Mapping[str, float]] | ArrayLike"
+AttributeTable: TypeAlias = Frame | ArrayLike | Mapping[Hashable, ArrayLike | Mapping[str, float]]
 #: A cost for each true and predicted class, and perhaps for each row.
-Costs: TypeAlias = "ArrayLike | pd.DataFrame"
+Costs: TypeAlias = Union[ArrayLike, "pd.DataFrame"]
 Seed: TypeAlias = int | np.random.RandomState | None
+#: What scikit-learn takes as ``scoring``: a function of an estimator, ``X`` and ``y``.
+Scorer: TypeAlias = Callable[..., float]

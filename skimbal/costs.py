@@ -3,15 +3,16 @@
 ``cost[..., i, j]`` is always the cost of predicting class ``j`` for a row of class ``i``.
 """
 
-from typing import Any
-
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+
+from skimbal._typing import Costs
 
 __all__ = ["align_costs", "binary_costs", "cheapest_decision", "incurred_costs"]
 
 
-def align_costs(cost: Any, classes: ArrayLike, n_rows: int | None = None) -> NDArray[np.float64]:
+def align_costs(cost: Costs, classes: ArrayLike, n_rows: int | None = None) -> NDArray[np.float64]:
     """Check costs, and put them in the order of ``classes``.
 
     Parameters
@@ -29,7 +30,7 @@ def align_costs(cost: Any, classes: ArrayLike, n_rows: int | None = None) -> NDA
         Finite costs, in the shape that was given.
     """
     labels = np.asarray(classes).tolist()
-    if hasattr(cost, "loc"):
+    if isinstance(cost, pd.DataFrame):
         missing = [c for c in labels if c not in cost.index or c not in cost.columns]
         if missing:
             check_not_renumbered("cost_matrix", labels, cost.index)
@@ -85,7 +86,7 @@ def binary_costs(
     return cells.reshape(*cells.shape[:-1], 2, 2)
 
 
-def cheapest_decision(proba: ArrayLike, cost: Any, classes: ArrayLike | None = None) -> NDArray:
+def cheapest_decision(proba: ArrayLike, cost: Costs, classes: ArrayLike | None = None) -> NDArray:
     """Choose for each row the class with the lowest expected cost.
 
     Parameters
@@ -115,7 +116,7 @@ def cheapest_decision(proba: ArrayLike, cost: Any, classes: ArrayLike | None = N
 
 
 def incurred_costs(
-    y_true: ArrayLike, y_pred: ArrayLike, cost: Any, classes: ArrayLike | None = None
+    y_true: ArrayLike, y_pred: ArrayLike, cost: Costs, classes: ArrayLike | None = None
 ) -> NDArray[np.float64]:
     """Return what each row's prediction cost.
 
@@ -146,8 +147,10 @@ def incurred_costs(
     return cost[true, predicted] if cost.ndim == 2 else cost[np.arange(len(true)), true, predicted]
 
 
-def cost_labels(cost: Any, classes: ArrayLike | None, y_true: Any, y_pred: Any) -> NDArray:
+def cost_labels(
+    cost: Costs, classes: ArrayLike | None, y_true: ArrayLike, y_pred: ArrayLike
+) -> NDArray:
     """Return ``classes``; or else a DataFrame's own labels, or the sorted ones that occur."""
     if classes is None:
-        classes = cost.index if hasattr(cost, "loc") else np.union1d(y_true, y_pred)
+        classes = cost.index if isinstance(cost, pd.DataFrame) else np.union1d(y_true, y_pred)
     return np.asarray(classes)

@@ -1,15 +1,15 @@
 """Cross-validation in which whole classes are held out."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_consistent_length
 
 from skimbal._inputs import hold_out, read_targets
 from skimbal._params import draw_seed
+from skimbal._typing import Data, Seed
 
 __all__ = ["ZeroShotSplit"]
 
@@ -42,7 +42,7 @@ class ZeroShotSplit(BaseCrossValidator):
         *,
         generalized: bool = True,
         seen_fraction: float = 0.2,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         if n_splits < 2:
             raise ValueError(f"n_splits must be at least 2; got {n_splits}.")
@@ -53,16 +53,20 @@ class ZeroShotSplit(BaseCrossValidator):
         self.seen_fraction = seen_fraction
         self.random_state = random_state
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+    def get_n_splits(
+        self, X: Data | None = None, y: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> int:
         """Return the number of folds."""
         return self.n_splits
 
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[NDArray, NDArray]]:
+    def split(
+        self, X: Data, y: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Iterator[tuple[NDArray, NDArray]]:
         """Yield the row numbers of each fold's training and test parts."""
         if y is None:
             raise ValueError("ZeroShotSplit needs y, to hold out whole classes.")
         check_consistent_length(X, y)
-        _, labels, codes = read_targets(y, np.ones(len(y)))
+        _, labels, codes = read_targets(y, np.ones(np.shape(y)[0]))
         n_classes = labels.sizes[0]
         if n_classes < self.n_splits or n_classes + n_classes // -self.n_splits < 2:
             raise ValueError(

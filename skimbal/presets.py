@@ -12,8 +12,10 @@ Examples
 Composite(p=0.5)
 """
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TypeVar
 
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from skimbal._dcl import DCLClassifier
@@ -50,11 +52,16 @@ DCL_PAPER = {
 ABN_PAPER = {"backbone": "resnet50", "backbone__size": 224}
 
 
-def _configured(estimator: Any, recipe: dict[str, Any], overrides: dict[str, Any]) -> Any:
+Model = TypeVar("Model", bound=BaseEstimator)
+
+
+def _configured(
+    estimator: Model, recipe: Mapping[str, object], overrides: Mapping[str, object]
+) -> Model:
     return estimator.set_params(**{**recipe, **overrides})
 
 
-def cross_entropy(**overrides: Any) -> DCLClassifier:
+def cross_entropy(**overrides: object) -> DCLClassifier:
     """Plain training. Add ``prior="balanced"`` to put the threshold at the class prior."""
     recipe = {
         "sampling_scheduler": None,
@@ -70,38 +77,38 @@ def cross_entropy(**overrides: Any) -> DCLClassifier:
     return _configured(DCLClassifier(), recipe, overrides)
 
 
-def dcl(**overrides: Any) -> DCLClassifier:
+def dcl(**overrides: object) -> DCLClassifier:
     """Dynamic curriculum learning: the selective loss, and triplets with easy anchors."""
     recipe = {"sampling": "select", "sampling_scheduler": "convex", "loss_scheduler": "composite"}
     return cross_entropy(**{**recipe, **overrides})
 
 
-def selective_learning(**overrides: Any) -> DCLClassifier:
+def selective_learning(**overrides: object) -> DCLClassifier:
     """The selective loss with a balanced target from the start (Hand et al. 2018)."""
     return cross_entropy(**{"sampling": "select", "sampling_scheduler": 0.0, **overrides})
 
 
-def crl(**overrides: Any) -> DCLClassifier:
+def crl(**overrides: object) -> DCLClassifier:
     """The class rectification loss: triplets on every minority row (Dong et al. 2017)."""
     return cross_entropy(**{"loss_scheduler": 0.1, "anchors": "all", **overrides})
 
 
-def cost_sensitive(**overrides: Any) -> DCLClassifier:
+def cost_sensitive(**overrides: object) -> DCLClassifier:
     """Cross-entropy with each class weighted by its inverse frequency."""
     return cross_entropy(**{"loss": ClassBalanced(beta=1.0), **overrides})
 
 
-def over_sampling(**overrides: Any) -> DCLClassifier:
+def over_sampling(**overrides: object) -> DCLClassifier:
     """Epochs in which every class is repeated up to the size of the largest."""
     return cross_entropy(**{"sampling": "over", "sampling_scheduler": 0.0, **overrides})
 
 
-def under_sampling(**overrides: Any) -> DCLClassifier:
+def under_sampling(**overrides: object) -> DCLClassifier:
     """Epochs in which every class is cut, afresh, to the size of the smallest."""
     return cross_entropy(**{"sampling": "under", "sampling_scheduler": 0.0, **overrides})
 
 
-def triplet_cssvm(**overrides: Any) -> Pipeline:
+def triplet_cssvm(**overrides: object) -> Pipeline:
     """Softmax training, random triplets with no margin, then the cost-sensitive SVM.
 
     The steps are "feat" and "svm". An override without either prefix goes to "feat".
@@ -123,7 +130,7 @@ def triplet_cssvm(**overrides: Any) -> Pipeline:
     )
 
 
-def abn(**overrides: Any) -> ABNZeroShotClassifier:
+def abn(**overrides: object) -> ABNZeroShotClassifier:
     """The attribute balancing network: three epochs of Adam on the head, then SGD on all."""
     recipe = {
         "solver": "gradient",

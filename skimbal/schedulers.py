@@ -150,7 +150,7 @@ _NAMES = {
 }
 
 
-def get_scheduler(scheduler: Any, **defaults: float) -> Any:
+def get_scheduler(scheduler: SchedulerLike | None, **defaults: float) -> Any:
     """Turn a name, a number or a callable into a scheduler.
 
     Parameters

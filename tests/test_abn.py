@@ -19,8 +19,8 @@ from torch import nn
 
 import skimbal
 from skimbal import ABNZeroShotClassifier, metrics, presets
+from skimbal._scatter import scatter
 from skimbal._zero_shot._closed_form import (
-    _symmetric_product,
     centre_mixtures,
     class_folds,
     discriminant,
@@ -270,10 +270,12 @@ def test_all_trials_at_once_match_one_at_a_time(n_classes, n_attributes, seed):
     assert nearest_centre_accuracy(points, codes, held, guesses) == pytest.approx(np.mean(shares))
 
 
-@given(width=st.integers(1, 12), step=st.integers(1, 5))
-def test_the_symmetric_product_matches_the_plain_one(width, step):
+@pytest.mark.parametrize("width", [1, 12, 256, 600])
+def test_the_scatter_matches_the_plain_product(width):
     x = torch.from_numpy(np.random.default_rng(width).normal(size=(9, width)))
-    assert_allclose(_symmetric_product(2 * x, x, step), 2 * x.T @ x)
+    weights = torch.arange(9.0).double()
+    assert_allclose(scatter(x, weights), (x.T * weights) @ x, atol=1e-12)
+    assert_allclose(scatter(x, weights, diagonal=True), weights @ x**2)
 
 
 def test_left_out_residuals_match_refitting():

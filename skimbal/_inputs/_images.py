@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import Any, Self
+from typing import Protocol, Self, TypeGuard
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from torch import Tensor
 from skimbal._inputs._items import decode, is_deep, is_path, is_picture, picture_shape, unwrap
 from skimbal._inputs._rows import byte_keys
 from skimbal._inputs._sources import ArraySource, LazySource, Reader, Source, TensorSource
+from skimbal._typing import Picture
 
 #: Larger images are shrunk to this longest side, unless the user has chosen a size.
 MAX_SIDE = 256
@@ -25,6 +26,14 @@ _N_PROBED = 64
 _WORTH_THREADS = 128**2
 # A 16-bit value is this many times the 8-bit one that looks the same.
 _TO_16_BITS = 257
+
+
+class Images(Protocol):
+    """An array of images, a sequence of single ones, or a Dataset."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, row: int, /) -> object: ...
 
 
 def channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -36,7 +45,7 @@ def channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (shape[2], *shape[:2]) if shape[2] < shape[0] else tuple(shape)
 
 
-def is_pixel_array(X: Any) -> bool:
+def is_pixel_array(X: object) -> TypeGuard[NDArray]:
     """Say whether ``X`` is one array of images, as opposed to a sequence of single ones."""
     return isinstance(X, np.ndarray) and X.ndim > 2
 
@@ -66,7 +75,7 @@ class ImageReader(Reader):
     alignment: float = 0.0
 
     @classmethod
-    def for_data(cls, X: Any, input_shape: tuple[int, ...] | None, shrink: bool) -> Self:
+    def for_data(cls, X: Images, input_shape: tuple[int, ...] | None, shrink: bool) -> Self:
         """Make a reader for an array of images or a sequence of single ones."""
         if is_pixel_array(X):
             shape, wide = channels_first(X.shape[1:]), _check_dtype(X) != np.uint8
@@ -93,7 +102,7 @@ class ImageReader(Reader):
                 if is_pixel_array(X)
                 else (decode(i, wanted) if is_picture(i) else i for i in _items(X))
             )
-            reader._fit_range(np.asarray(part) for part in parts if np.ndim(part) > 1)
+            reader._fit_range(array for array in map(np.asarray, parts) if array.ndim > 1)
         return reader
 
     def _fit_range(self, arrays: Iterable[NDArray]) -> None:
@@ -130,7 +139,7 @@ class ImageReader(Reader):
         """Whether the user has centred the pixels already."""
         return self.low < -0.25 * self.high and not self.black
 
-    def open(self, X: Any, cache_bytes: float = 0) -> Source:
+    def open(self, X: Images, cache_bytes: float = 0) -> Source:
         if is_pixel_array(X):
             found = channels_first(X.shape[1:])
             if found[1:] not in (self.found_shape[1:], self.wanted_shape[1:]):
@@ -146,7 +155,7 @@ class ImageReader(Reader):
         load = partial(self._load, X)
         return LazySource(len(X), self.shape, load, files, cache_bytes, threaded, dtype)
 
-    def _load(self, X: Any, rows: NDArray) -> Tensor:
+    def _load(self, X: Images, rows: NDArray) -> Tensor:
         images: list[NDArray] = []
         items = ((row, unwrap(X[row])[0]) for row in rows.tolist())
         for kind, run in groupby(items, lambda pair: self._stackable_kind(pair[1])):
@@ -159,7 +168,7 @@ class ImageReader(Reader):
             images = [i / np.float32(255) if i.dtype == np.uint8 else i for i in images]
         return _to_tensor(np.stack(images), channels_last=True)
 
-    def _stackable_kind(self, item: Any) -> tuple | None:
+    def _stackable_kind(self, item: object) -> tuple | None:
         """Return the shape and type of an array that needs no shrinking and no scale of its own."""
         if not isinstance(item, np.ndarray) or item.ndim not in (2, 3):
             return None
@@ -169,12 +178,12 @@ class ImageReader(Reader):
             (item.shape, item.dtype) if checkable and item.size == math.prod(self.shape) else None
         )
 
-    def _load_one(self, row: int, item: Any) -> NDArray:
+    def _load_one(self, row: int, item: Picture | NDArray) -> NDArray:
         """Return one image as (height, width, channels), shrunk before the next is decoded."""
         picture = is_picture(item)
-        if not picture and np.ndim(item) not in (2, 3):
+        image = decode(item, self.shape) if is_picture(item) else np.asarray(item)
+        if image.ndim not in (2, 3):
             raise ValueError(f"Row {row} of X is not an image: {item!r:.60}")
-        image = decode(item, self.shape) if picture else np.asarray(item)
         try:
             if picture:
                 image = self._at_the_fits_depth(image)
@@ -183,8 +192,9 @@ class ImageReader(Reader):
                     return image
             return self._convert(image[None], last=picture)[0].permute(1, 2, 0).numpy()
         except ValueError as error:
-            is_file = isinstance(item, (str, os.PathLike))
-            name = repr(os.fspath(item)) if is_file else f"in row {row}"
+            name = (
+                repr(os.fspath(item)) if isinstance(item, (str, os.PathLike)) else f"in row {row}"
+            )
             raise ValueError(f"{error} See the image {name}.") from None
 
     def _at_the_fits_depth(self, image: NDArray) -> NDArray:
@@ -297,7 +307,7 @@ def _are_byte_levels(pixels: NDArray, white: float) -> bool:
     return np.allclose(levels, levels.round().clip(0, 255), rtol=0, atol=0.01)
 
 
-def _items(X: Any) -> Iterator[Any]:
+def _items(X: Images) -> Iterator[Picture | NDArray]:
     return (unwrap(X[i])[0] for i in range(len(X)))
 
 

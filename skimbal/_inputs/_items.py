@@ -1,16 +1,19 @@
 """Single images: files, PIL images, arrays and the items of a Dataset."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
+from torch.utils.data import Dataset
+
+from skimbal._typing import Picture
 
 # HEIC needs a Pillow plug-in. It is listed so that such photos give an error, and are not skipped.
 IMAGE_SUFFIXES = (
@@ -23,11 +26,11 @@ IMAGE_SUFFIXES = (
 class DatasetItem:
     """Stands for one item of a Dataset, so that it can be split and sampled unloaded."""
 
-    dataset: Any
+    dataset: Dataset
     index: int
 
 
-def is_path(item: Any) -> bool:
+def is_path(item: object) -> bool:
     """Say whether an item names an image file."""
     if isinstance(item, str):
         return item.lower().endswith(IMAGE_SUFFIXES)
@@ -45,7 +48,7 @@ def unwrap(item: Any) -> tuple[Any, Any]:
     return (to_numpy(item) if isinstance(item, torch.Tensor) else item), label
 
 
-def stack_inputs(items: list[Any]) -> NDArray:
+def stack_inputs(items: Sequence[Any]) -> NDArray:
     """Return the inputs of items that are rows of a table, as that table."""
     first = items[0]
     if isinstance(first, tuple) and isinstance(first[0], torch.Tensor):
@@ -58,7 +61,7 @@ def to_numpy(tensor: torch.Tensor) -> NDArray:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
-def as_array(values: Any) -> NDArray:
+def as_array(values: object) -> NDArray:
     """Return any array-like as a plain array, in which a masked value is a gap."""
     if isinstance(values, torch.Tensor):
         return to_numpy(values)
@@ -67,13 +70,13 @@ def as_array(values: Any) -> NDArray:
     return np.asarray(values)
 
 
-def is_picture(item: Any) -> bool:
+def is_picture(item: object) -> TypeGuard[Picture]:
     """Say whether an unwrapped item is a file or a PIL image, as opposed to an array."""
     return isinstance(item, (str, os.PathLike, Image.Image))
 
 
 @contextmanager
-def _opened(item: Any) -> Iterator[Image.Image]:
+def _opened(item: Picture) -> Iterator[Image.Image]:
     if isinstance(item, Image.Image):
         yield item
         return
@@ -88,7 +91,7 @@ def _opened(item: Any) -> Iterator[Image.Image]:
         raise ValueError(f"Cannot read the image {os.fspath(item)!r}: {error}") from None
 
 
-def picture_shape(item: Any) -> tuple[int, int, int]:
+def picture_shape(item: Picture) -> tuple[int, int, int]:
     """Return the channels, height and width that a person sees, from the header alone."""
     with _opened(item) as image:
         width, height = image.size
@@ -101,19 +104,19 @@ def picture_shape(item: Any) -> tuple[int, int, int]:
         return (1 if Image.getmodebase(image.mode) == "L" else 3), height, width
 
 
-def is_deep(item: Any) -> bool:
+def is_deep(item: Picture) -> bool:
     """Say whether a picture has more than 8 bits in a channel."""
     with _opened(item) as image:
         return image.mode[0] in "IF" or _pillow_loses_bits(image)
 
 
-def decode(item: Any, shape: tuple[int, ...]) -> NDArray:
+def decode(item: Picture, shape: tuple[int, ...]) -> NDArray:
     """Return a picture upright, on white, as (height, width, channels) at its own depth.
 
     ``shape`` gives the channels, and the size below which a large JPEG must not be shrunk.
     """
     with _opened(item) as image:
-        if image is not item and (
+        if not isinstance(item, Image.Image) and (
             _pillow_loses_bits(image) or (shape[0] == 4 and image.format == "TIFF")
         ):
             return _with_channels(_all_samples(item, _orientation(image)), shape[0])

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from skimbal._progress import progress_bar
+from skimbal._typing import Matrix
 
 #: How many values to handle at once: enough to hide Python, few enough for a processor's cache.
 CHUNK_VALUES = 2**21
@@ -66,7 +67,7 @@ class ArraySource(Source):
     """Rows of an array, memory map or sparse matrix, converted only when they are fetched."""
 
     def __init__(
-        self, array: Any, shape: tuple[int, ...], convert: Callable[[Any], Tensor]
+        self, array: Matrix, shape: tuple[int, ...], convert: Callable[..., Tensor]
     ) -> None:
         super().__init__(array.shape[0], shape)
         self.array = array

@@ -1,10 +1,10 @@
 """The whole SVM as a module, for export."""
 
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 
 from skimbal._inputs import Reader
+from skimbal._svm._kernels import dense
 from skimbal._svm._voting import FittedPairs
 
 
@@ -13,7 +13,7 @@ class PairDecisions(nn.Module):
 
     def __init__(self, pairs: FittedPairs, reader: Reader | None) -> None:
         super().__init__()
-        vectors = pairs.vectors.toarray() if sparse.issparse(pairs.vectors) else pairs.vectors
+        vectors = dense(pairs.vectors)
         self.kernel, self.reader = pairs.kernel, reader
         centre = 0.0 if self.kernel.centre is None else self.kernel.centre
         self.centre = torch.tensor(centre, dtype=torch.float64)

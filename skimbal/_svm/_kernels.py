@@ -13,6 +13,7 @@ from sklearn.utils.extmath import row_norms
 from torch import Tensor
 
 from skimbal._device import CPU
+from skimbal._typing import Matrix
 
 # Values in one block: it should stay in a processor's cache, or fill a GPU.
 _BLOCK_VALUES = {"cpu": 2**19, "cuda": 2**26}
@@ -22,6 +23,11 @@ _ONEDNN = (
 )
 _LOG2_E = float(np.log2(np.e))
 OVERFLOW = "The kernel overflowed. Scale X, or lower gamma or degree."
+
+
+def dense(X: Matrix) -> NDArray:
+    """Return a matrix as an array."""
+    return X.toarray() if hasattr(X, "toarray") else X
 
 
 def empty(shape: int | tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -47,7 +53,7 @@ class Kernel:
 
     @classmethod
     def for_data(
-        cls, X: Any, weights: NDArray, name: str, gamma: float | str, degree: int, coef0: float
+        cls, X: Matrix, weights: NDArray, name: str, gamma: float | str, degree: int, coef0: float
     ) -> "Kernel":
         """Settle ``gamma`` and the centre from weighted rows."""
         if name == "precomputed":
@@ -67,7 +73,7 @@ class Kernel:
         centre = mean.astype(X.dtype) if name == "rbf" and not sparse.issparse(X) else None
         return cls(name, float(gamma), degree, coef0, centre)
 
-    def points(self, X: Any, dtype: torch.dtype, device: torch.device) -> "Points":
+    def points(self, X: Matrix, dtype: torch.dtype, device: torch.device) -> "Points":
         """Lay out the rows of ``X`` so that one product and one function give kernel values."""
         if sparse.issparse(X):
             return SparsePoints(self, sparse.csr_array(X, dtype=np.float64), dtype, device)
@@ -192,7 +198,9 @@ class Points:
 class SparsePoints(Points):
     """Sparse rows. SciPy multiplies them, and Torch does the rest."""
 
-    def __init__(self, kernel: Kernel, data: Any, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, kernel: Kernel, data: Matrix, dtype: torch.dtype, device: torch.device
+    ) -> None:
         self.kernel, self.data, self.dtype, self.device = kernel, data, dtype, device
 
     def __getitem__(self, rows: NDArray | slice) -> Points:
@@ -211,7 +219,7 @@ class SparsePoints(Points):
     def operand(self) -> Any:
         return self.data
 
-    def _products(self, operand: Any) -> NDArray:
+    def _products(self, operand: sparse.csr_array) -> NDArray:
         dot, norm, one = self.kernel.factors
         products = (self.data @ operand.T).toarray().T * dot
         products += norm * row_norms(self.data, squared=True) + one
@@ -238,5 +246,5 @@ class GramPoints(SparsePoints):
     def largest_term(self) -> float:
         return np.abs(self.matrix.diagonal()).max()
 
-    def _products(self, operand: Any) -> NDArray:
+    def _products(self, operand: NDArray) -> NDArray:
         return self.matrix[np.ix_(self.data, operand)].T

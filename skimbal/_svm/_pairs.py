@@ -63,7 +63,7 @@ def fit_with_libsvm(problem: Problem) -> Machines:
     if sparse.issparse(X):
         X = sparse.csr_matrix((X.data, X.indices.astype("i4"), X.indptr.astype("i4")), X.shape)
 
-    def fit(rows: Any, y: NDArray, penalty: NDArray) -> tuple[NDArray, Any]:
+    def fit(rows: NDArray, y: NDArray, penalty: NDArray) -> tuple[NDArray, SVC]:
         part = X if len(y) == n_rows else X[np.ix_(rows, rows) if name == "precomputed" else rows]
         options = {"gamma": kernel.gamma, "degree": kernel.degree, "coef0": kernel.coef0}
         svc = SVC(kernel=name, tol=problem.tol, cache_size=problem.cache_bytes / 2**20)
@@ -80,7 +80,7 @@ def fit_with_libsvm(problem: Problem) -> Machines:
     n_classes = len(problem.penalties)
     others = problem.penalties[~np.eye(n_classes, dtype=bool)].reshape(n_classes, -1)
     if n_classes > 2 and (others == others[:, :1]).all():  # one call can do every pair
-        coef, svc = fit(slice(None), codes, others[codes, 0] * problem.weights)
+        coef, svc = fit(np.arange(n_rows), codes, others[codes, 0] * problem.weights)
         return Machines(coef, svc.intercept_, svc.n_iter_, False)
     results = []
     for pair in problem.pairs():
@@ -90,7 +90,7 @@ def fit_with_libsvm(problem: Problem) -> Machines:
     return _gather(problem, results)
 
 
-def _quiet(problem: Problem) -> AbstractContextManager[Any]:
+def _quiet(problem: Problem) -> AbstractContextManager[object]:
     """Hide SVC's warning about ``max_iter``, since the estimator gives its own."""
     return nullcontext() if problem.max_iter < 0 else warnings.catch_warnings(action="ignore")
 

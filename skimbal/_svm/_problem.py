@@ -1,28 +1,30 @@
 """From an SVM's parameters and input to the numbers that its solvers take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from scipy import sparse
+from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array
 
 from skimbal._decisions import class_values
 from skimbal._inputs import matrix_keys, merge_rows
 from skimbal._params import or_auto
-from skimbal._svm._kernels import GramPoints, Kernel, Points
+from skimbal._svm._kernels import GramPoints, Kernel, Points, dense
+from skimbal._typing import Costs, Matrix
 from skimbal.costs import align_costs
+
+KernelFunction = Callable[[Matrix, Matrix], Matrix]
 
 
 @dataclass
 class Problem:
     """Labelled rows. ``penalties[i, j]`` is for a row of ``i`` in its pair with ``j``."""
 
-    X: Any
+    X: Matrix
     codes: NDArray
     weights: NDArray
     penalties: NDArray
@@ -34,7 +36,7 @@ class Problem:
 
     def work(self, n_rows: int) -> float:
         """Count the work of the kernel between ``n_rows`` rows and those of the largest pair."""
-        width = self.X.nnz / self.X.shape[0] if sparse.issparse(self.X) else self.X.shape[1]
+        width = self.X.size / self.X.shape[0]  # a sparse matrix counts what it stores
         return n_rows * self.largest_pair * (30 + width * (self.kernel.name != "precomputed"))
 
     @property
@@ -75,18 +77,18 @@ def as_numbers(X: Any) -> Any:
         raise ValueError(f"CostSensitiveSVC needs numbers, and {error}. {advice}") from None
 
 
-def gram(kernel: Callable[[Any, Any], Any], rows: Any, others: Any) -> NDArray:
+def gram(kernel: KernelFunction, rows: Matrix, others: Matrix) -> NDArray:
     """Return the values of a user's kernel."""
     values = kernel(rows, others)
-    values = check_array(values.toarray() if sparse.issparse(values) else values, dtype=float)
+    values = check_array(dense(values), dtype=float)
     if values.shape != (wanted := (rows.shape[0], others.shape[0])):
         raise ValueError(f"The kernel should return the shape {wanted}; got {values.shape}.")
     return values
 
 
 def distinct_rows(
-    X: Any, rows: NDArray, codes: NDArray, weights: NDArray, kernel: Any
-) -> tuple[Any, NDArray, NDArray, NDArray]:
+    X: Matrix, rows: NDArray, codes: NDArray, weights: NDArray, kernel: str | KernelFunction
+) -> tuple[Matrix, NDArray, NDArray, NDArray]:
     """Merge equal ``rows``; return the matrix to solve with, and its rows, classes and weights."""
     if kernel == "precomputed":
         if X.shape[0] != X.shape[1]:
@@ -97,7 +99,12 @@ def distinct_rows(
     return gram(kernel, X, X) if callable(kernel) else X, rows[kept], codes[kept], weights
 
 
-def class_factors(class_weight: Any, by_size: bool, classes: NDArray, counts: NDArray) -> NDArray:
+def class_factors(
+    class_weight: Mapping[Hashable, float] | ArrayLike | None,
+    by_size: bool,
+    classes: NDArray,
+    counts: NDArray,
+) -> NDArray:
     """Return each class's factor on ``C``; ``by_size`` says whether "auto" follows ``counts``."""
     sizes = np.where(counts > 0, counts, counts.max())
     factors = or_auto(class_weight, counts.max() / sizes if by_size else None)
@@ -106,7 +113,7 @@ def class_factors(class_weight: Any, by_size: bool, classes: NDArray, counts: ND
     return class_values("class_weight", {} if factors is None else factors, classes, missing=1.0)
 
 
-def pair_penalties(by_class: NDArray, cost_matrix: Any, classes: NDArray) -> NDArray:
+def pair_penalties(by_class: NDArray, cost_matrix: Costs | None, classes: NDArray) -> NDArray:
     """Return the penalty of a row of class ``i`` in its pair with class ``j``."""
     regret = 1 - np.eye(len(classes))
     if cost_matrix is not None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +12,8 @@ from scipy import sparse
 from torch import Tensor
 
 from skimbal._device import multiplies_in_full
-from skimbal._svm._kernels import Kernel
+from skimbal._svm._kernels import Kernel, dense
+from skimbal._typing import Matrix
 
 _VALUES_AT_ONCE = 2**23
 # For up to this many rows, laying the support vectors out for a product costs more than it saves.
@@ -25,7 +25,7 @@ class FittedPairs:
     """The support vectors of all pairs, grouped by class, with their coefficients."""
 
     kernel: Kernel
-    vectors: Any
+    vectors: Matrix
     #: The vectors' row numbers in training, and how many each class has.
     support: NDArray
     sizes: NDArray
@@ -44,7 +44,7 @@ class FittedPairs:
         identity = sparse.eye_array(self.coef.shape[1], format="csr")
         return self._by_pair(lambda span, coef: coef @ identity[span])
 
-    def decisions(self, X: Any, device: torch.device) -> Iterator[NDArray]:
+    def decisions(self, X: Matrix, device: torch.device) -> Iterator[NDArray]:
         """Yield (rows, pairs) for one part of ``X`` after another."""
         width = 1 if sparse.issparse(self.vectors) else X.shape[1]
         step = max(16, _VALUES_AT_ONCE // max(len(self.sizes) ** 2, width))
@@ -54,7 +54,7 @@ class FittedPairs:
             part += self.intercept
             yield part
 
-    def _kernel_sums(self, X: Any, device: torch.device) -> Callable[[Any], NDArray]:
+    def _kernel_sums(self, X: Matrix, device: torch.device) -> Callable[[Matrix], NDArray]:
         kernel, is_sparse = self.kernel, sparse.issparse(self.vectors)
         if kernel.name == "linear":
             weights = self.weights()
@@ -68,9 +68,10 @@ class FittedPairs:
         )
         vectors = kernel.points(self.vectors, dtype, device)
 
-        def sums(part: Any) -> NDArray:
-            part = part.toarray() if sparse.issparse(part) and not is_sparse else part
-            points = kernel.points(sparse.csr_array(part) if is_sparse else part, dtype, device)
+        def sums(part: Matrix) -> NDArray:
+            points = kernel.points(
+                sparse.csr_array(part) if is_sparse else dense(part), dtype, device
+            )
             if len(vectors) <= len(self.sizes) ** 2:  # classes too small for a product each
                 return self._weigh(vectors.values(points.operand()).double().numpy(force=True))
             return self._by_pair(lambda span, coef: points.expand(vectors[span], coef)).T

@@ -24,7 +24,7 @@ class Descriptions:
 
     @classmethod
     def read(
-        cls, table: "AttributeTable | None", labels: NDArray, trained: NDArray, weighted: NDArray
+        cls, table: AttributeTable | None, labels: NDArray, trained: NDArray, weighted: NDArray
     ) -> Self:
         """Align a table with the labels of ``y``. Without one, each class is its own attribute."""
         if table is None:

@@ -15,6 +15,8 @@ from skimbal.backbones._mlp import PackedMLP
 from skimbal.backbones._named import NamedBackbone
 from skimbal.backbones._weights import load_weights, read_weights
 
+#: The ``backbone`` parameter.
+Backbone = str | nn.Module | type[nn.Module] | Configured
 #: The frozen network that photographs get by default (Oquab et al. 2023; Apache-2.0).
 FOUNDATION_MODEL = "vit_small_patch14_dinov2.lvd142m"
 # Pretrained filters expect larger features than small images have, so those are enlarged.
@@ -92,14 +94,14 @@ class Members(nn.ModuleList):
         return features[0] if len(features) == 1 else torch.stack(features)
 
 
-def is_users_module(backbone: Any) -> bool:
+def is_users_module(backbone: Backbone) -> bool:
     """Say whether the ``backbone`` parameter is a module or a module's class."""
     return not isinstance(unpack(backbone)[0], str)
 
 
 def choose_backbone(
-    backbone: Any, pretrained: bool | str | os.PathLike | None, reader: Any
-) -> tuple[str, dict[str, Any], bool | str]:
+    backbone: Backbone, pretrained: bool | str | os.PathLike | None, reader: Any
+) -> tuple[str, dict[str, object], bool | str]:
     """Return the name, options and weights that two parameters stand for, given a reader."""
     name, options = unpack(backbone)
     shape = reader.shape

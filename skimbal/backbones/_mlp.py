@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.autograd.function import FunctionCtx
 
 # With fewer outputs than this, products are several times faster if the inputs' axis is innermost.
 _NARROW = 16
@@ -48,7 +49,7 @@ class _NarrowAffine(torch.autograd.Function):
     """``baddbmm``, whose own backward pass ignores the layout of the weights."""
 
     @staticmethod
-    def forward(ctx: Any, bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    def forward(ctx: FunctionCtx, bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
         return torch.baddbmm(bias, x, weight)
 

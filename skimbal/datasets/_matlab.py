@@ -1,11 +1,12 @@
 """The data sets that come as MATLAB files: RAP and xlsa17."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.io import loadmat
 from sklearn.utils import Bunch
 
@@ -94,16 +95,16 @@ def _read(path: Path, *required: str) -> dict[str, Any]:
     return contents
 
 
-def _require(path: Path, contents: dict[str, Any], *keys: str) -> None:
+def _require(path: Path, contents: Mapping[str, object], *keys: str) -> None:
     if missing := [key for key in keys if key not in contents]:
         raise ValueError(f"{str(path)!r} lacks {missing}.")
 
 
-def _strings(cells: Any) -> NDArray:
+def _strings(cells: ArrayLike) -> NDArray:
     return np.array([str(cell).strip() for cell in np.ravel(cells)])
 
 
-def _from_one(path: Path, numbers: Any, size: int) -> NDArray:
+def _from_one(path: Path, numbers: ArrayLike, size: int) -> NDArray:
     numbers = np.ravel(numbers).astype(np.int64)
     if ((numbers < 1) | (numbers > size)).any():
         raise ValueError(f"{str(path)!r} has numbers outside 1 to {size}.")

@@ -3,15 +3,21 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_consistent_length, check_random_state
 
 from skimbal._inputs import read_targets, take_rows
+from skimbal._typing import Data, Seed
 
 
 def make_long_tail(
-    X: Any, y: Any, *, ratio: float = 100, n_largest: int | None = None, random_state: Any = None
-) -> tuple[Any, Any]:
+    X: Data,
+    y: ArrayLike,
+    *,
+    ratio: float = 100,
+    n_largest: int | None = None,
+    random_state: Seed = None,
+) -> tuple[Data, ArrayLike]:
     """Subsample so that class sizes fall geometrically, in the sorted order of the labels.
 
     Parameters
@@ -36,7 +42,7 @@ def make_long_tail(
     if not ratio >= 1:
         raise ValueError(f"ratio must be at least 1; got {ratio}.")
     check_consistent_length(X, y)
-    _, labels, codes = read_targets(y, np.ones(len(y)))
+    _, labels, codes = read_targets(y, np.ones(np.shape(y)[0]))
     available = np.bincount(codes[:, 0])
     shares = (1 / ratio) ** np.linspace(0, 1, len(available))
     most = int((available / shares).min() + 1e-9)
@@ -44,7 +50,7 @@ def make_long_tail(
     if (sizes > available).any():
         label = labels.classes[0].tolist()[(sizes > available).argmax()]
         raise ValueError(f"Class {label!r} has too few rows; n_largest can be at most {most}.")
-    order = np.arange(len(y))
+    order = np.arange(np.shape(y)[0])
     if random_state is not None:
         order = check_random_state(random_state).permutation(order)
     rows = np.sort(np.concatenate([order[codes[order, 0] == c][:n] for c, n in enumerate(sizes)]))

@@ -1,7 +1,7 @@
 """Cross-entropy, and its variants for long-tailed classes."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -148,6 +148,6 @@ _NAMES = {
 }
 
 
-def get_loss(loss: Any) -> CrossEntropy:
+def get_loss(loss: str | CrossEntropy) -> CrossEntropy:
     """Turn a loss's name into the loss; an instance is returned as it is."""
     return lookup("loss", loss, _NAMES)() if isinstance(loss, str) else loss

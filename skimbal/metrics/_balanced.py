@@ -1,10 +1,10 @@
 """Class-balanced accuracy and per-class results, for one attribute or many."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import make_scorer
 
 from skimbal._inputs import label_columns, read_weights
@@ -23,7 +23,9 @@ class ClassReport(dict[str, list[Any]]):
         return "\n".join("  ".join(row) for row in zip(*columns, strict=True))
 
 
-def tallies(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Iterator[tuple[NDArray, ...]]:
+def tallies(
+    y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
+) -> Iterator[tuple[NDArray, ...]]:
     """Yield each attribute's true classes, and their weight: in truth, predicted, and both."""
     truths, predictions = label_columns(y_true, "y_true"), label_columns(y_pred, "y_pred")
     shapes = [(len(columns[0][0]), len(columns)) for columns in (truths, predictions)]
@@ -57,7 +59,9 @@ def _places(classes: NDArray, labels: NDArray) -> NDArray:
     return np.searchsorted(classes[:-1], labels)
 
 
-def mean_balanced_accuracy(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
+def mean_balanced_accuracy(
+    y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> float:
     """Return the mean recall of the classes in ``y_true``, averaged over its attributes.
 
     Parameters
@@ -79,7 +83,11 @@ def mean_balanced_accuracy(y_true: Any, y_pred: Any, *, sample_weight: Any = Non
 
 
 def class_report(
-    y_true: Any, y_pred: Any, *, sample_weight: Any = None, attribute_names: Any = None
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    attribute_names: Sequence[Hashable] | None = None,
 ) -> ClassReport:
     """Return the support, recall, precision and F1 of each class of each attribute.
 
@@ -115,7 +123,9 @@ def class_report(
     return report
 
 
-def _worst_recall(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
+def _worst_recall(
+    y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> float:
     return min(class_report(y_true, y_pred, sample_weight=sample_weight)["recall"])
 
 

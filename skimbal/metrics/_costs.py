@@ -1,11 +1,12 @@
 """What a classifier's mistakes cost."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.metrics import make_scorer
 
+from skimbal._typing import Costs, Scorer
 from skimbal.costs import cost_labels, incurred_costs
 
 
@@ -13,7 +14,7 @@ def expected_cost(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
-    cost: Any,
+    cost: Costs,
     classes: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> float:
@@ -39,7 +40,7 @@ def savings(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
-    cost: Any,
+    cost: Costs,
     classes: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> float:
@@ -63,7 +64,7 @@ def savings(
     return (min(constant) - ours) / abs(min(constant))
 
 
-def cost_scorer(cost: Any = None, classes: ArrayLike | None = None) -> Any:
+def cost_scorer(cost: Costs | None = None, classes: ArrayLike | None = None) -> Scorer:
     """Return a scorer of minus :func:`expected_cost`.
 
     Without ``cost``, the scorer asks scikit-learn's metadata routing for it, which is how costs
@@ -72,12 +73,17 @@ def cost_scorer(cost: Any = None, classes: ArrayLike | None = None) -> Any:
     return _scorer(expected_cost, cost, classes, greater_is_better=False)
 
 
-def savings_scorer(cost: Any = None, classes: ArrayLike | None = None) -> Any:
+def savings_scorer(cost: Costs | None = None, classes: ArrayLike | None = None) -> Scorer:
     """Return a scorer of :func:`savings`; see :func:`cost_scorer` for costs by row."""
     return _scorer(savings, cost, classes, greater_is_better=True)
 
 
-def _scorer(metric: Any, cost: Any, classes: ArrayLike | None, greater_is_better: bool) -> Any:
+def _scorer(
+    metric: Callable[..., float],
+    cost: Costs | None,
+    classes: ArrayLike | None,
+    greater_is_better: bool,
+) -> Scorer:
     given = {} if cost is None else {"cost": cost}
     scorer = make_scorer(metric, greater_is_better=greater_is_better, classes=classes, **given)
     return scorer if given else scorer.set_score_request(cost=True)

@@ -1,12 +1,16 @@
 """Accuracy on classes with and without training examples. All of it is averaged by class."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
+from skimbal._typing import Data
 from skimbal.metrics._balanced import tallies
+
+Accuracy = TypeVar("Accuracy", float, NDArray)
 
 
 class GeneralizedAccuracy(NamedTuple):
@@ -17,13 +21,17 @@ class GeneralizedAccuracy(NamedTuple):
     harmonic_mean: float
 
 
-def harmonic_mean(seen: Any, unseen: Any) -> Any:
+def harmonic_mean(seen: Accuracy, unseen: Accuracy) -> Accuracy:
     """Return the harmonic mean, which is 0 if either is."""
     return 2 * seen * unseen / np.maximum(seen + unseen, 1e-300)
 
 
 def generalized_accuracy(
-    y_true: ArrayLike, y_pred: ArrayLike, *, unseen_classes: ArrayLike, sample_weight: Any = None
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    unseen_classes: ArrayLike,
+    sample_weight: ArrayLike | None = None,
 ) -> GeneralizedAccuracy:
     """Return seen and unseen accuracy, and their harmonic mean.
 
@@ -110,7 +118,9 @@ def seen_unseen_area(
     return float(np.trapezoid(seen, unseen))
 
 
-def _check(y_true: Any, scores: Any, classes: Any, unseen_classes: Any) -> tuple[NDArray, ...]:
+def _check(
+    y_true: ArrayLike, scores: ArrayLike, classes: ArrayLike, unseen_classes: ArrayLike
+) -> tuple[NDArray, ...]:
     y_true, scores, classes = np.asarray(y_true), np.asarray(scores, float), np.asarray(classes)
     if scores.shape != (len(y_true), len(classes)):
         raise ValueError(
@@ -133,7 +143,7 @@ def _both_kinds(is_unseen: NDArray) -> NDArray:
     return is_unseen
 
 
-def last_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
+def last_step(estimator: BaseEstimator, X: Data | None = None) -> tuple[BaseEstimator, Any]:
     """Return the model at the end of any pipelines and searches, and ``X`` as it gets it."""
     while isinstance(estimator, Pipeline) or hasattr(estimator, "best_estimator_"):
         if not isinstance(estimator, Pipeline):
@@ -145,7 +155,7 @@ def last_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
     return estimator, X
 
 
-def contest(estimator: Any, X: Any, y: Any) -> dict[str, Any]:
+def contest(estimator: BaseEstimator, X: Data, y: ArrayLike) -> dict[str, NDArray]:
     """Return a model's scores for its seen classes, and for those unseen ones that ``y`` has.
 
     The table may describe further classes, such as those kept for a final test. They stay out.
@@ -159,27 +169,27 @@ def contest(estimator: Any, X: Any, y: Any) -> dict[str, Any]:
     }
 
 
-def _generalized(estimator: Any, X: Any, y: Any) -> GeneralizedAccuracy:
+def _generalized(estimator: BaseEstimator, X: Data, y: ArrayLike) -> GeneralizedAccuracy:
     found = contest(estimator, X, y)
     predicted = found["classes"][found["scores"].argmax(axis=1)]
     return generalized_accuracy(y, predicted, unseen_classes=found["unseen_classes"])
 
 
-def unseen_accuracy_scorer(estimator: Any, X: Any, y: Any) -> float:
+def unseen_accuracy_scorer(estimator: BaseEstimator, X: Data, y: ArrayLike) -> float:
     """Score a zero-shot model, or a pipeline that ends in one, by :func:`unseen_accuracy`."""
     return unseen_accuracy(y, **contest(estimator, X, y))
 
 
-def seen_accuracy_scorer(estimator: Any, X: Any, y: Any) -> float:
+def seen_accuracy_scorer(estimator: BaseEstimator, X: Data, y: ArrayLike) -> float:
     """Score a zero-shot model by the seen part of :func:`generalized_accuracy`."""
     return _generalized(estimator, X, y).seen
 
 
-def harmonic_mean_scorer(estimator: Any, X: Any, y: Any) -> float:
+def harmonic_mean_scorer(estimator: BaseEstimator, X: Data, y: ArrayLike) -> float:
     """Score a zero-shot model by the harmonic mean of :func:`generalized_accuracy`."""
     return _generalized(estimator, X, y).harmonic_mean
 
 
-def seen_unseen_area_scorer(estimator: Any, X: Any, y: Any) -> float:
+def seen_unseen_area_scorer(estimator: BaseEstimator, X: Data, y: ArrayLike) -> float:
     """Score a zero-shot model by :func:`seen_unseen_area`."""
     return seen_unseen_area(y, **contest(estimator, X, y))

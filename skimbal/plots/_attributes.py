@@ -1,14 +1,22 @@
 """The reasons behind one prediction."""
 
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
 
 from skimbal._inputs import as_table, series_of, take_rows
+from skimbal._typing import Data
 from skimbal.metrics._zero_shot import last_step
 from skimbal.plots._display import Display, plain
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass
@@ -29,20 +37,20 @@ class AttributeDisplay(Display):
     """
 
     contributions: NDArray
-    names: Any
-    label: Any
+    names: Sequence[str]
+    label: Hashable
     top: int = 12
 
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any,
+        estimator: BaseEstimator,
+        X: Data,
         *,
         row: int = 0,
-        label: Any = None,
+        label: Hashable = None,
         top: int = 12,
-        ax: Any = None,
+        ax: Axes | None = None,
     ) -> Self:
         """Explain the prediction for ``X[row]``, or the logit of the class ``label``."""
         model, one = last_step(estimator, take_rows(X, np.array([row])))
@@ -63,7 +71,7 @@ class AttributeDisplay(Display):
                 contributions = -contributions
         return cls(contributions, names, label, top).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         shown = np.argsort(-np.abs(self.contributions))[: self.top]
         shown = shown[np.argsort(self.contributions[shown])]
         values = self.contributions[shown]
@@ -77,5 +85,5 @@ class AttributeDisplay(Display):
         )
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     return f"{value:.6g}" if isinstance(value, (float, np.floating)) else str(value).strip()

@@ -1,14 +1,22 @@
 """Expected cost as the price of a miss changes."""
 
+from __future__ import annotations
+
 import copy
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
 
+from skimbal._typing import Data
 from skimbal.metrics._zero_shot import last_step
 from skimbal.plots._display import Display, plain
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass
@@ -27,18 +35,18 @@ class CostCurveDisplay(Display):
 
     ratios: NDArray
     costs: dict[str, NDArray]
-    label: Any
+    label: Hashable
 
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any,
-        y: Any,
+        estimator: BaseEstimator,
+        X: Data,
+        y: ArrayLike,
         *,
-        label: Any = None,
-        ratios: Any = None,
-        ax: Any = None,
+        label: Hashable = None,
+        ratios: ArrayLike | None = None,
+        ax: Axes | None = None,
     ) -> Self:
         """Compare ``predict``, the cheapest decision at each ratio, and using no model.
 
@@ -55,8 +63,8 @@ class CostCurveDisplay(Display):
         ratios = np.geomspace(1, 1000, 61) if ratios is None else np.asarray(ratios, dtype=float)
         positive = y == label
 
-        def cost(flagged: Any, ratio: Any) -> Any:
-            return np.mean(flagged & ~positive) + ratio * np.mean(~flagged & positive)
+        def cost(flagged: NDArray, ratio: NDArray | float) -> NDArray:
+            return np.mean(flagged & ~positive) + np.asarray(ratio) * np.mean(~flagged & positive)
 
         costs = {"predict": cost(estimator.predict(X) == label, ratios)}
         if hasattr(estimator, "predict_proba"):
@@ -68,10 +76,10 @@ class CostCurveDisplay(Display):
         costs["no model"] = np.minimum(1 - positive.mean(), ratios * positive.mean())
         return cls(ratios, costs, label).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         for name, costs in self.costs.items():
-            style = {"color": "grey", "linestyle": ":"} if name == "no model" else {}
-            ax.plot(self.ratios, costs, label=name, **style)
+            colour, style = ("grey", ":") if name == "no model" else (None, "-")
+            ax.plot(self.ratios, costs, label=name, color=colour, linestyle=style)
         ax.set(
             xscale="log", ylabel="mean cost of a row", ylim=(0, 1.2 * max(self.costs["no model"]))
         )

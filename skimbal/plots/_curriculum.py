@@ -1,10 +1,19 @@
 """The training history, with the curricula."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
+
+from sklearn.base import BaseEstimator
 
 from skimbal.metrics._zero_shot import last_step
 from skimbal.plots._display import Display
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
 _LOSSES = {
     "train_loss": "training loss",
@@ -24,15 +33,15 @@ class CurriculumDisplay(Display):
         An estimator's ``history_``.
     """
 
-    history: Any
+    history: Sequence[Mapping[str, float]]
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
+    def from_estimator(cls, estimator: BaseEstimator, *, ax: Axes | None = None) -> Self:
         """Draw the history of a fitted neural estimator."""
         return cls(last_step(estimator)[0].history_).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
-        def lines(axes: Any, names: dict[str, str], first_colour: int, style: str) -> list[Any]:
+    def _draw(self, ax: Axes) -> None:
+        def lines(axes: Axes, names: dict[str, str], first_colour: int, style: str) -> list[Line2D]:
             drawn = []
             for colour, (key, label) in enumerate(names.items(), start=first_colour):
                 points = [(row["epoch"], row[key]) for row in self.history if key in row]
@@ -42,7 +51,7 @@ class CurriculumDisplay(Display):
 
         drawn = lines(ax, _LOSSES, 0, ".-")
         ax.set(xlabel="epoch", ylabel="loss", ylim=(0, None))
-        ax.xaxis.get_major_locator().set_params(integer=True)
+        ax.locator_params("x", integer=True)
         if any(key in self.history[-1] for key in _CURRICULA):
             self.curriculum_ax_ = ax.twinx()
             drawn += lines(self.curriculum_ax_, _CURRICULA, 3, "--")

@@ -1,12 +1,17 @@
 """What all displays share."""
 
-from typing import Any, Self
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Display:
     """Numbers that know how to draw themselves."""
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Axes | None = None) -> Self:
         """Draw on ``ax``, or on a new figure."""
         if ax is None:
             try:
@@ -18,11 +23,11 @@ class Display:
         self._draw(ax)
         return self
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         raise NotImplementedError
 
 
-def plain(name: Any, most: int = 28) -> str:
+def plain(name: object, most: int = 28) -> str:
     """Return a user's name as a short label that matplotlib will not read as mathematics.
 
     A long one loses its middle, since such names often differ only at the end.

@@ -1,14 +1,20 @@
 """A flat view of learned features."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.base import clone
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, clone
 from sklearn.decomposition import PCA
 
+from skimbal._typing import Data
 from skimbal.plots._display import Display, plain
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_COLOURED = 9
 
@@ -30,7 +36,13 @@ class EmbeddingDisplay(Display):
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: Any, y: Any, *, reducer: Any = None, ax: Any = None
+        cls,
+        estimator: BaseEstimator,
+        X: Data,
+        y: ArrayLike,
+        *,
+        reducer: BaseEstimator | None = None,
+        ax: Axes | None = None,
     ) -> Self:
         """Draw ``estimator.transform(X)``, flattened by PCA or a ``reducer`` such as ``TSNE()``."""
         y, features = np.asarray(y), np.asarray(estimator.transform(X))
@@ -39,7 +51,7 @@ class EmbeddingDisplay(Display):
         reducer = PCA(2, random_state=0) if reducer is None else clone(reducer)
         return cls(np.asarray(reducer.fit_transform(features)), y).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         classes, counts = np.unique(self.y, return_counts=True)
         order = np.argsort(-counts, kind="stable")
         common, rare = order[:-_MOST_COLOURED], order[-_MOST_COLOURED:]
@@ -49,9 +61,15 @@ class EmbeddingDisplay(Display):
             (classes[i], colour, f"{plain(classes[i])} ({counts[i]})")
             for i, colour in zip(rare, colours, strict=False)
         ]
+        x, y = self.points.T[:2]
         handles = [
             ax.scatter(
-                *self.points[np.isin(self.y, members)].T[:2], s=14, c=colour, lw=0, alpha=0.8
+                x[np.isin(self.y, members)],
+                y[np.isin(self.y, members)],
+                s=14,
+                c=colour,
+                lw=0,
+                alpha=0.8,
             )
             for members, colour, _ in groups
         ]

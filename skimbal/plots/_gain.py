@@ -1,13 +1,21 @@
 """What a model gains over a baseline, against how rare each class is."""
 
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
 
+from skimbal._typing import Data
 from skimbal.metrics._balanced import tallies
 from skimbal.plots._display import Display, plain
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_NAMED = 10
 
@@ -28,20 +36,20 @@ class GainDisplay(Display):
 
     imbalance: NDArray
     gain: NDArray
-    names: Any
+    names: Sequence[Hashable] | NDArray
     measure: str = "recall"
 
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any,
-        y: Any,
+        estimator: BaseEstimator,
+        X: Data,
+        y: ArrayLike,
         *,
-        baseline: Any,
-        y_train: Any = None,
-        attribute_names: Any = None,
-        ax: Any = None,
+        baseline: BaseEstimator,
+        y_train: ArrayLike | None = None,
+        attribute_names: Sequence[Hashable] | None = None,
+        ax: Axes | None = None,
     ) -> Self:
         """Compare two fitted classifiers on ``X``. Imbalance is by ``y_train``, or else ``y``."""
         ours, theirs = (list(tallies(y, model.predict(X))) for model in (estimator, baseline))
@@ -61,7 +69,7 @@ class GainDisplay(Display):
             "balanced accuracy",
         ).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         ax.axhline(0, color="grey", linewidth=0.8)
         ax.scatter(self.imbalance, self.gain, c=np.where(self.gain < 0, "C3", "C0"), s=20)
         ax.set(xscale="log", xlabel="imbalance", ylabel=f"gain in {self.measure} (points)")

@@ -1,14 +1,21 @@
 """A gallery of the images that a model is surest and wrong about."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
 
 from skimbal._inputs import ImageReader, open_data, take_rows
+from skimbal._typing import Data
 from skimbal.metrics._zero_shot import last_step
 from skimbal.plots._display import Display, plain
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass
@@ -32,7 +39,13 @@ class MistakesDisplay(Display):
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: Any, y: Any, *, top: int = 12, ax: Any = None
+        cls,
+        estimator: BaseEstimator,
+        X: Data,
+        y: ArrayLike,
+        *,
+        top: int = 12,
+        ax: Axes | None = None,
     ) -> Self:
         """Draw the ``top`` mistakes in which the predicted class leads the true one most."""
         first = getattr(estimator, "best_estimator_", estimator)
@@ -55,14 +68,14 @@ class MistakesDisplay(Display):
             images = reader.transform(source.take(np.arange(len(wrong)))).numpy()
         return cls(images.transpose(0, 2, 3, 1), wrong, y[wrong], predicted[wrong]).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         ax.set(xticks=[], yticks=[], frame_on=False, ylabel="true → predicted")
         ax.set_xlabel("mistakes, the most confident first" if len(self.rows) else "no mistakes")
         across = int(np.ceil(len(self.rows) ** 0.5))
         for i, image in enumerate(self.images):
             down = -(-len(self.rows) // across)
             left, bottom = (i % across + 0.03) / across, 1 - (i // across + 1) / down
-            cell = ax.inset_axes([left, bottom, 0.94 / across, 0.76 / down])
+            cell = ax.inset_axes((left, bottom, 0.94 / across, 0.76 / down))
             if image.min() < 0 or image.max() > 1:
                 image = (image - image.min()) / np.ptp(image).clip(1e-12)
             cell.imshow(

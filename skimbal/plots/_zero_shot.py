@@ -1,14 +1,21 @@
 """Pictures of a zero-shot model."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
 
 from skimbal._params import or_auto
+from skimbal._typing import Data
 from skimbal.metrics._zero_shot import contest, harmonic_mean, last_step, seen_unseen_curve
 from skimbal.plots._display import Display
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass
@@ -31,14 +38,16 @@ class SeenUnseenDisplay(Display):
     gamma: float
 
     @classmethod
-    def from_estimator(cls, estimator: Any, X: Any, y: Any, *, ax: Any = None) -> Self:
+    def from_estimator(
+        cls, estimator: BaseEstimator, X: Data, y: ArrayLike, *, ax: Axes | None = None
+    ) -> Self:
         """Draw the curve for test rows of both seen and unseen classes."""
         seen, unseen, bonus = seen_unseen_curve(y, **contest(estimator, X, y))
         model = last_step(estimator)[0]
         chosen = int(np.searchsorted(bonus, 0)) - 1
         return cls(seen, unseen, chosen, or_auto(model.gamma, model.gamma_)).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         means = harmonic_mean(self.seen, self.unseen)
         ax.plot(self.unseen, self.seen, label=f"area {np.trapezoid(self.seen, self.unseen):.3f}")
         for i, style, name in (

@@ -1,23 +1,25 @@
 """What samplers that only choose rows have in common."""
 
-from typing import Any, Self
+from collections.abc import Sized
+from typing import Self, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from skimbal._inputs import check_column_names, read_targets, take_rows
 from skimbal._params import draw_seed
+from skimbal._typing import Data, Seed
 
 
 class RowChooser:
     """Runs an imbalanced-learn sampler on row numbers, so that ``X`` can be of any kind."""
 
     multi_attribute: bool
-    random_state: Any
+    random_state: Seed
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Data, y: ArrayLike) -> Self:
         """Choose rows, and keep their numbers in ``sample_indices_``."""
-        numbers = np.arange(X.shape[0] if hasattr(X, "shape") else len(X))
+        numbers = np.arange(X.shape[0] if hasattr(X, "shape") else len(cast(Sized, X)))
         if self.multi_attribute and np.ndim(y) == 2:
             self._validate_params()  # type: ignore[attr-defined]
             labelled, _, codes = read_targets(y, np.ones(len(numbers)), multi=True)
@@ -36,7 +38,7 @@ class RowChooser:
             check_column_names(self, X, reset=True)
         return self
 
-    def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
+    def fit_resample(self, X: Data, y: ArrayLike) -> tuple[Data, ArrayLike]:
         """Return the chosen rows of ``X`` and ``y``, each as the kind that it was."""
         rows = self.fit(X, y).sample_indices_
         return take_rows(X, rows), take_rows(y, rows)
@@ -46,7 +48,7 @@ class RowChooser:
         raise NotImplementedError
 
 
-def _is_one_hot(y: Any) -> bool | np.bool:
+def _is_one_hot(y: ArrayLike) -> bool | np.bool:
     values = np.asarray(y)
     return (
         values.dtype.kind in "biuf" and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all()

@@ -1,20 +1,22 @@
 """The class distribution of dynamic curriculum learning, for any classifier."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from imblearn.base import BaseSampler
 from imblearn.over_sampling import RandomOverSampler
 from numpy.typing import NDArray
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval
 
 from skimbal._inputs import curriculum_weights
 from skimbal._params import PartsEstimator
+from skimbal._typing import Seed
 from skimbal.samplers._base import RowChooser
-from skimbal.schedulers import get_scheduler
+from skimbal.schedulers import SchedulerLike, get_scheduler
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -50,14 +52,14 @@ class CurriculumSampler(RowChooser, PartsEstimator, BaseSampler):
     """
 
     progress: float = 1.0
-    scheduler: Any = "convex"
+    scheduler: SchedulerLike = "convex"
     multi_attribute: bool = False
-    random_state: Any = None
+    random_state: Seed = None
 
     sampling_strategy: ClassVar[str] = "auto"
     _sampling_type: ClassVar[str] = "bypass"  # so that ensembles set no strategy on it
-    _parts: ClassVar[dict[str, Any]] = {"scheduler": get_scheduler}
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parts: ClassVar[dict[str, Callable[..., object]]] = {"scheduler": get_scheduler}
+    _parameter_constraints: ClassVar[dict[str, list[object]]] = {
         "progress": [Interval(Real, 0, 1, closed="both")],
         "scheduler": [str, Real, callable],
         "multi_attribute": ["boolean"],
@@ -77,5 +79,5 @@ class CurriculumSampler(RowChooser, PartsEstimator, BaseSampler):
         self.sample_indices_ = np.sort(np.concatenate(list(map(np.resize, members, sizes))))
         return X[self.sample_indices_], y[self.sample_indices_]
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         return RandomOverSampler().__sklearn_tags__()

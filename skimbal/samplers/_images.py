@@ -1,12 +1,15 @@
 """An adapter that runs any imbalanced-learn sampler on arrays of images."""
 
-from typing import Any, Self
+from typing import Self, cast
 
 import numpy as np
 import torch
 from imblearn.base import BaseSampler
 from imblearn.over_sampling import SMOTE
+from numpy.typing import ArrayLike
 from sklearn.base import clone
+
+from skimbal._typing import Data, Seed
 
 
 class ImageSampler(BaseSampler):
@@ -38,16 +41,16 @@ class ImageSampler(BaseSampler):
 
     _sampling_type = "bypass"  # so that ensembles set no strategy on it
 
-    def __init__(self, sampler: Any = None, *, random_state: Any = None) -> None:
+    def __init__(self, sampler: BaseSampler | None = None, *, random_state: Seed = None) -> None:
         self.sampler = sampler
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Data, y: ArrayLike) -> Self:
         """Run the sampler, and keep only what it learned."""
         self.fit_resample(X, y)
         return self
 
-    def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
+    def fit_resample(self, X: Data, y: ArrayLike) -> tuple[Data, ArrayLike]:
         """Return resampled images and labels. A table goes to the sampler as it is."""
         self.sampler_ = SMOTE() if self.sampler is None else clone(self.sampler)
         if self.random_state is not None and hasattr(self.sampler_, "random_state"):
@@ -63,11 +66,11 @@ class ImageSampler(BaseSampler):
                 setattr(self, name, getattr(self.sampler_, name))
         return result
 
-    def _fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
+    def _fit_resample(self, X: Data, y: ArrayLike) -> tuple[Data, ArrayLike]:
         if isinstance(X, torch.Tensor):
             images, y = self._fit_resample(X.numpy(force=True), y)
             return torch.from_numpy(images).to(X.device), y
-        if not isinstance(X, np.ndarray) and np.ndim(X) < 3:
+        if not isinstance(X, np.ndarray) and np.ndim(cast(ArrayLike, X)) < 3:
             return self.sampler_.fit_resample(X, y)
         images = np.asarray(X)
         if images.dtype.kind not in "iuf":

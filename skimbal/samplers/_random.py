@@ -1,6 +1,7 @@
 """Random over- and under-sampling of anything that has rows."""
 
-from typing import Any, ClassVar
+from collections.abc import Callable, Hashable, Mapping
+from typing import ClassVar
 
 import imblearn.over_sampling
 import imblearn.under_sampling
@@ -8,10 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skimbal._inputs import curriculum_weights
+from skimbal._typing import Seed
 from skimbal.samplers._base import RowChooser
 
+SamplingStrategy = (
+    str | float | Mapping[Hashable, int] | Callable[[NDArray], Mapping[Hashable, int]]
+)
 
-def _need(codes: NDArray, sampling_strategy: Any) -> NDArray:
+
+def _need(codes: NDArray, sampling_strategy: SamplingStrategy) -> NDArray:
     """Return how much more often than now each row would occur if all attributes were balanced."""
     if not isinstance(sampling_strategy, str) or sampling_strategy != "auto":
         raise ValueError('Several attributes take only sampling_strategy="auto".')
@@ -47,9 +53,9 @@ class RandomOverSampler(RowChooser, imblearn.over_sampling.RandomOverSampler):
     def __init__(
         self,
         *,
-        sampling_strategy: Any = "auto",
+        sampling_strategy: SamplingStrategy = "auto",
         multi_attribute: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.sampling_strategy = sampling_strategy
         self.multi_attribute = multi_attribute

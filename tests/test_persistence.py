@@ -262,6 +262,7 @@ def test_version_1_files_open(name):
     ),
     ids=lambda f: f"{f.parent.name}/{f.stem}",
 )
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_released_files_open_and_save_again(file, path):
     record = json.loads(file.read_text())
     X = record["X"]

@@ -214,7 +214,7 @@ def test_inceptions_are_the_same_downloaded_from_a_file_and_saved(name, monkeypa
         ("test_convnext", {"n_levels": 2}),
     ],
 )
-@pytest.mark.filterwarnings("ignore:torch.searchsorted")  # within timm
+@pytest.mark.filterwarnings("ignore::UserWarning:timm")
 def test_local_weights_serve_small_images(name, options, tmp_path):
     own = {key: value for key, value in options.items() if key != "n_levels"}
     weights = timm.create_model(name, **own).state_dict()
@@ -253,3 +253,9 @@ def test_a_fault_in_building_is_not_called_a_failed_download():
     with pytest.raises(RuntimeError, match="No pretrained weights exist") as error:
         quick(backbone="mobilenetv2_035").fit(X, Y)
     assert "download" not in str(error.value)
+
+
+def test_a_saved_mnasnet_loads(tmp_path):
+    model = PretrainedFeatures(backbone="torchvision/mnasnet0_5", pretrained=False, size=32)
+    skimbal.save(model.fit(X[:2]), tmp_path / "model")
+    assert_array_equal(skimbal.load(tmp_path / "model").transform(X[:2]), model.transform(X[:2]))

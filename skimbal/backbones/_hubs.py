@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -178,6 +179,9 @@ def _from_torchvision(name: str, weights: _Weights, options: Mapping[str, object
         network.aux_logits = False
         for head in AUXILIARY_HEADS[short]:
             setattr(network, head, None)
+    if isinstance(network, models.MNASNet):  # its class refuses weights that are a plain dict
+        parts = {"layers": network.layers, "pool": nn.AdaptiveAvgPool2d(1), "flat": nn.Flatten()}
+        network = nn.Sequential(OrderedDict(parts, classifier=network.classifier))
     linear = [path for path, layer in network.named_modules() if isinstance(layer, nn.Linear)]
     if linear:
         network.set_submodule(linear[-1], nn.Identity())

@@ -26,7 +26,8 @@ def dump_foreign(thing: object, is_ours: Callable[[object], bool]) -> tuple[NDAr
     parts: list[object] = []
 
     def take_out(part: object) -> object:
-        if hasattr(part, "fit_resample") and not hasattr(part, "steps"):
+        is_sampler = isinstance(part, BaseEstimator) and hasattr(part, "fit_resample")
+        if is_sampler and not hasattr(part, "steps"):
             part = clone(part)  # it plays no part in prediction, and may hold training rows
         if not is_ours(part):
             _refuse_code(part)

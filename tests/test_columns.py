@@ -20,7 +20,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 import skimbal
 from skimbal import DCLClassifier
 from skimbal._inputs._scaling import TableFeatures
-from skimbal._inputs._text import _ngrams
+from skimbal._inputs.columns._ngrams import count_ngrams
 
 N = 3000
 RNG = np.random.default_rng(0)
@@ -196,7 +196,7 @@ def test_cutting_each_word_once_gives_the_usual_runs_of_characters():
     slow = HashingVectorizer(
         analyzer="char_wb", ngram_range=(2, 5), alternate_sign=False, norm=None
     )
-    assert (_ngrams(pd.Series(texts))[:, 2**20 :] != slow.transform(texts)).nnz == 0
+    assert (count_ngrams(np.array(texts))[:, 2**20 :] != slow.transform(texts)).nnz == 0
 
 
 @given(seed=st.integers(0, 99), decimals=st.integers(0, 3))

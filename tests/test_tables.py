@@ -90,7 +90,7 @@ def messy(n=300):
     return columns, (town == "Lima") | np.isnan(age)
 
 
-@pytest.mark.filterwarnings("ignore:The columns ..id.. are ignored|Nearly all")
+@pytest.mark.filterwarnings("ignore:The columns ..id.. are ignored|Nearly all|.*all missing")
 @each_neural
 def test_frames_need_no_preprocessing(cls):
     columns, y = messy()
@@ -131,7 +131,7 @@ def test_columns_that_would_be_misread_are_named():
     frame = pd.DataFrame(X, columns=["a", "b"])
     for match, bad in {
         "'b' holds numbers written as text": frame.assign(
-            b=frame.b.astype(str).str.replace(".", ",")
+            b=[str(value).replace(".", ",."[i % 2]) for i, value in enumerate(frame.b)]
         ),
         "'b' names image files": frame.assign(b="cat.jpg"),
         "nothing to learn from": pd.DataFrame({"id": [f"row {i}" for i in range(len(y))]}),

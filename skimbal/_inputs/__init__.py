@@ -6,7 +6,6 @@
 
 from skimbal._inputs._attribute_table import read_attribute_table
 from skimbal._inputs._bands import ABSENT, Band, Bands, group_by_width
-from skimbal._inputs._categories import Category
 from skimbal._inputs._entrance import (
     as_pixel_table,
     describe_columns,
@@ -39,7 +38,6 @@ from skimbal._inputs._sources import (
 from skimbal._inputs._splits import Splitter, assign_folds, hold_out, read_groups, read_roles
 from skimbal._inputs._tables import TableReader, as_table
 from skimbal._inputs._targets import Labels, class_counts, label_columns, read_targets
-from skimbal._inputs._times import Time
 
 __all__ = [
     "ABSENT",
@@ -47,7 +45,6 @@ __all__ = [
     "ArraySource",
     "Band",
     "Bands",
-    "Category",
     "ImageReader",
     "Labels",
     "Reader",
@@ -55,7 +52,6 @@ __all__ = [
     "Splitter",
     "TableReader",
     "TensorSource",
-    "Time",
     "as_pixel_table",
     "as_table",
     "assign_folds",

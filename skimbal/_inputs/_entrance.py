@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 from torch.utils.data import Dataset, IterableDataset, TensorDataset
 
-from skimbal._inputs._frames import check_column_names, columns_of, is_frame
+from skimbal._inputs._frames import check_column_names, columns_of, is_frame, without_arrow
 from skimbal._inputs._images import ImageReader, is_pixel_array
 from skimbal._inputs._items import (
     DatasetItem,
@@ -27,6 +27,7 @@ from skimbal._inputs._items import (
 from skimbal._inputs._rows import read_weights
 from skimbal._inputs._sources import Reader, Source, flattened
 from skimbal._inputs._tables import TableReader, as_table
+from skimbal._inputs.columns import is_vector
 
 _WRAPPED = (torch.Tensor, np.ma.MaskedArray)
 
@@ -45,8 +46,11 @@ def new_reader(
     ``as_it_is`` is for a user's module, which expects the columns or pixels that the user knows.
     The estimator gets its ``n_features_in_`` and ``feature_names_in_``.
     """
-    data, images = _classify(X, input_shape)
+    X = without_arrow(X)
+    data, images = _classify(X, input_shape, paths_are_text=bool(column_types) or _is_text(X))
     if images:
+        if column_types:
+            raise ValueError("column_types is for tables, but X holds images.")
         reader = ImageReader.for_data(data, input_shape, shrink=not as_it_is)
         vars(estimator).pop("feature_names_in_", None)
         if _is_flat(X, data):
@@ -55,7 +59,7 @@ def new_reader(
         return reader, data
     check_column_names(estimator, data, reset=True)
     weights = read_weights(sample_weight, data.shape[0])
-    return TableReader.for_data(data, weights, scaling, extras=not as_it_is), data
+    return TableReader.for_data(data, weights, scaling, not as_it_is, column_types), data
 
 
 def open_data(
@@ -63,23 +67,25 @@ def open_data(
 ) -> Source:
     """Return the rows of new data, which must be like the data that ``reader`` was made for."""
     wants_images = isinstance(reader, ImageReader)
-    data, images = _classify(X, reader.row_shape if isinstance(reader, ImageReader) else None)
+    X, row_shape = without_arrow(X), reader.row_shape if isinstance(reader, ImageReader) else None
+    has_one_column = not wants_images and reader.n_features == 1
+    data, images = _classify(X, row_shape, paths_are_text=has_one_column)
     if images != wants_images:
         kinds = ("a table", "images")
         raise ValueError(f"X holds {kinds[images]}, but the fit had {kinds[wants_images]}.")
     if estimator is not None and (not images or _is_flat(X, data)):
         check_column_names(estimator, X if images else data, reset=False)
-    return reader.open(data, cache_bytes)
+    source = reader.open(data, cache_bytes)
+    if isinstance(reader, TableReader):
+        reader.warn_of_drift(data, source)
+    return source
 
 
 def describe_columns(reader: Reader, names: NDArray | None) -> pd.DataFrame:
     """Return how each column of a table is read."""
     if not isinstance(reader, TableReader):
         raise AttributeError("A model of images has no columns_.")
-    kinds = [
-        reader.rules[j].kind if j in reader.rules else "number" for j in range(reader.n_features)
-    ]
-    return pd.DataFrame({"type": kinds}, index=names)
+    return reader.describe(names)
 
 
 def reader_from_state(state: dict[str, Any]) -> Reader:
@@ -126,7 +132,21 @@ def _is_flat(X: Any, images: Any) -> bool:
     return is_frame(X) and is_pixel_array(images)
 
 
-def _classify(X: Any, input_shape: tuple[int, ...] | None) -> tuple[Any, bool]:
+def _is_text(X: Any) -> bool:
+    """Say whether ``X`` is one column of strings, most of which are no image's path."""
+    if is_frame(X) and X.shape[1] == 1:
+        X = columns_of(X)[0]
+    is_flat_array = getattr(X, "shape", (0, 0))[1:] in ((), (1,)) and hasattr(X, "__array__")
+    if isinstance(X, torch.Tensor) or not (isinstance(X, (list, tuple)) or is_flat_array):
+        return False
+    items = X if isinstance(X, (list, tuple)) else np.asarray(X).ravel()
+    probed = items[:: 1 + len(items) // 100]
+    return sum(isinstance(item, str) and not is_path(item) for item in probed) > len(probed) / 2
+
+
+def _classify(
+    X: Any, input_shape: tuple[int, ...] | None, paths_are_text: bool = False
+) -> tuple[Any, bool]:
     """Return ``X`` in a form that a reader takes, and whether it holds images."""
     if isinstance(X, IterableDataset):
         raise TypeError("X is an IterableDataset. Training needs rows by number: use a Dataset.")
@@ -141,7 +161,7 @@ def _classify(X: Any, input_shape: tuple[int, ...] | None) -> tuple[Any, bool]:
         X = as_array(X)
     if not sparse.issparse(X) and len(getattr(X, "shape", ())) == 2 and X.shape[1] == 1:
         column = np.asarray(columns_of(X)[0])
-        X = column if len(column) and _is_image(column[0]) else X
+        X = column if len(column) and _is_image(column[0], paths_are_text) else X
     if len(getattr(X, "shape", ())) == 1 and not sparse.issparse(X):
         X = np.asarray(X)
     if is_pixel_array(X):
@@ -150,10 +170,11 @@ def _classify(X: Any, input_shape: tuple[int, ...] | None) -> tuple[Any, bool]:
         return X, True
     items = isinstance(X, (Dataset, list, tuple)) or (isinstance(X, np.ndarray) and X.ndim == 1)
     if items and len(X):
-        if _is_image(X[0]):
+        if _is_image(X[0], paths_are_text):
             return X, True
-        if isinstance(next((item for item in X if pd.notna(item) is not False), None), str):
-            X = np.array(X, dtype=object)[:, None]  # texts, as one column
+        first = next((item for item in X if pd.notna(item) is not False), None)
+        if isinstance(first, str) or (isinstance(X, np.ndarray) and is_vector(first)):
+            X = np.array(X, dtype=object)[:, None]  # texts or vectors, as one column
         elif isinstance(X, Dataset) or unwrap(X[0])[0] is not X[0]:
             X = stack_inputs([X[i] for i in range(len(X))])
     X = as_table(X)
@@ -167,9 +188,9 @@ def _classify(X: Any, input_shape: tuple[int, ...] | None) -> tuple[Any, bool]:
     return (X.toarray() if sparse.issparse(X) else np.asarray(X)).reshape(-1, *input_shape), True
 
 
-def _is_image(item: Any) -> bool:
+def _is_image(item: Any, paths_are_text: bool) -> bool:
     item = unwrap(item)[0]
     if isinstance(item, str):
-        return is_path(item)
+        return is_path(item) and not paths_are_text
     nested = isinstance(item, list) and bool(item) and isinstance(item[0], list)
     return nested or is_picture(item) or getattr(item, "ndim", 0) > 1

@@ -26,6 +26,8 @@ class TableFeatures(nn.Module):
     numeric: Tensor
     #: For each column, a code such as -999 that is no amount, or NaN; empty if none has one.
     sentinels: Tensor
+    #: How near a value must be to its sentinel, which may have passed through float32.
+    tolerances: Tensor
     centre: Tensor
     spread: Tensor
     #: The columns that get ranks; some values of each; and their ranks, with lines between.
@@ -48,6 +50,11 @@ class TableFeatures(nn.Module):
             self.register_buffer(name, torch.tensor(array))
         slopes = (self.ranks.diff() / self.knots.diff()).nan_to_num(0, 0, 0)
         self.register_buffer("slopes", slopes, persistent=False)
+        tolerances = self.sentinels.abs() * torch.finfo(torch.float32).eps
+        if len(tolerances):
+            distances = (self.sentinels[self.numeric] - self.centre).abs()
+            tolerances[self.numeric] = tolerances[self.numeric].minimum(distances / 2)
+        self.register_buffer("tolerances", tolerances, persistent=False)
 
     @classmethod
     def fit(
@@ -63,7 +70,7 @@ class TableFeatures(nn.Module):
         """Learn from a sample of rows; without ``extras``, each number stays one feature."""
         values = np.sort(sample[:, numeric], axis=0)  # NaN sorts last
         sentinels = np.full(sample.shape[1], np.nan)
-        if extras and method == "robust":
+        if extras and method != "none":
             sentinels[numeric] = _sentinels(values)
         coded = np.flatnonzero(~np.isnan(sentinels))
         marks, known = marks + [(j, sentinels[j]) for j in coded.tolist()], sample
@@ -105,8 +112,14 @@ class TableFeatures(nn.Module):
         centre = self.centre.float() * (self.method == "none")
         return torch.cat([centre, centre.new_zeros(len(self.offset) - len(centre))])
 
+    def without_sentinels(self, raw: Tensor) -> Tensor:
+        """Return raw rows with a gap in place of each sentinel."""
+        if not len(self.sentinels):
+            return raw
+        return raw.masked_fill((raw - self.sentinels).abs() <= self.tolerances, np.nan)
+
     def forward(self, raw: Tensor) -> Tensor:
-        known = raw.masked_fill(raw == self.sentinels, np.nan) if len(self.sentinels) else raw
+        known = self.without_sentinels(raw)
         values = known if len(self.numeric) == raw.shape[1] else known.index_select(1, self.numeric)
         if self.method == "none":
             parts = [torch.where(values.isnan(), self.centre, values).float()]
@@ -147,16 +160,17 @@ def robust_statistics(ordered: NDArray, half_range: NDArray) -> tuple[NDArray, N
     other values typically differ by, or ``half_range`` if the sample has none. For a constant
     column it is infinity, which makes it zero. NaN is passed over.
     """
-    lower, median, upper = _quantiles(ordered, [0.25, 0.5, 0.75])
+    lower, median, upper = quantiles(ordered, [0.25, 0.5, 0.75])
     spread, flat = 2 * np.minimum(upper / 2 - lower / 2, 1e38), upper <= lower
     distances = np.abs(ordered[:, flat] / 2 - median[flat] / 2)
-    (typical,) = _quantiles(np.sort(np.where(distances > 0, distances, np.nan), axis=0), [0.5])
+    (typical,) = quantiles(np.sort(np.where(distances > 0, distances, np.nan), axis=0), [0.5])
     spread[flat] = np.where(typical > 0, typical, half_range[flat])
     continuous = (ordered[1:] > ordered[:-1]).sum(axis=0) > 1
     return median, np.where(spread > 0, spread, np.inf).astype(ordered.dtype), continuous
 
 
-def _quantiles(ordered: NDArray, shares: list[float] | NDArray) -> NDArray:
+def quantiles(ordered: NDArray, shares: list[float] | NDArray) -> NDArray:
+    """Return quantiles of sorted columns, passing over NaN."""
     last = np.maximum((~np.isnan(ordered)).sum(axis=0) - 1, 0)
     places = np.round(np.array(shares)[:, None] * last).astype(int)
     return np.nan_to_num(np.take_along_axis(ordered, places, axis=0))
@@ -164,7 +178,7 @@ def _quantiles(ordered: NDArray, shares: list[float] | NDArray) -> NDArray:
 
 def _sentinels(ordered: NDArray) -> NDArray:
     """Return each sorted column's smallest or largest value, if it recurs far from all others."""
-    low, high = _quantiles(ordered, [0, 1])
+    low, high = quantiles(ordered, [0, 1])
     found, least = np.full(len(low), np.nan), max(5, len(ordered) // 100)
     for end in low, high:
         for j in np.flatnonzero((ordered == end).sum(axis=0) >= least):
@@ -176,7 +190,7 @@ def _sentinels(ordered: NDArray) -> NDArray:
 
 def _rank_curves(ordered: NDArray) -> tuple[NDArray, NDArray]:
     """Return some of each column's values and their normal scores, which resolve the tails too."""
-    knots = _quantiles(ordered, ndtr(np.linspace(-3.7, 3.7, _N_KNOTS))).T.copy()
+    knots = quantiles(ordered, ndtr(np.linspace(-3.7, 3.7, _N_KNOTS))).T.copy()
     ranks = np.empty(knots.shape, dtype=np.float32)
     for j, column in enumerate(ordered.T):
         column = column[~np.isnan(column)]

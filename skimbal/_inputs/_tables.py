@@ -1,31 +1,42 @@
 """Tables: arrays, frames and sparse matrices."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import check_array
 from torch import Tensor
 
-from skimbal._inputs._categories import Category
-from skimbal._inputs._columns import choose_rules, rule_from_state, rule_state
+from skimbal._inputs._drift import Ranges
 from skimbal._inputs._frames import is_frame, series_of
-from skimbal._inputs._numbers import Column, Number
 from skimbal._inputs._rows import count_copies, draw_rows, epoch_length, matrix_keys
 from skimbal._inputs._scaling import TableFeatures
 from skimbal._inputs._sources import ArraySource, Reader, Source
 from skimbal._inputs._teacher import Teacher
-from skimbal._inputs._text import Text
-from skimbal._inputs._times import holds_times, read_seconds
+from skimbal._inputs.columns import (
+    MANY,
+    Category,
+    Column,
+    NGrams,
+    Number,
+    Reading,
+    Values,
+    choose_columns,
+    warn,
+)
 
 #: The columns of a wider sparse matrix are added together into this many.
 FOLDED_WIDTH = 2**14
 # A column with more categories than the first has one-hot features for only the second.
 _ALL_ONE_HOT, _SOME_ONE_HOT = 256, 32
+# So many rows of a batch are compared with training, in tables of up to so many columns.
+_N_WATCHED_ROWS, _MOST_WATCHED_COLUMNS = 256, 256
+_PLAIN = Column([Number()], numeric=True)
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -44,21 +55,36 @@ class ScoredText(NamedTuple):
     """A column of ``X`` that is read as text, and where its scores stand in a raw row."""
 
     column: int
-    rule: Text
+    rule: NGrams
     places: list[int]
+
+    @property
+    def prose(self) -> bool:
+        """Whether it holds sentences, as opposed to codes and short labels."""
+        return self.rule.prose
+
+
+class _Slot(NamedTuple):
+    """What one place in a raw row holds."""
+
+    column: int
+    #: None for an ignored column.
+    reading: Reading | None
+    is_score: bool = False
 
 
 @dataclass
 class TableReader(Reader):
     """Reads tables.
 
-    A raw row is float64: a number for each column, and then what the columns' rules derive.
+    A raw row is float64. It has each column's first value; then the columns' further values, such
+    as a time's cycles; and last the scores that were learned from the labels.
     """
 
     kind = "table"
 
     n_features: int
-    #: For each column that does not hold numbers, how it is read.
+    #: For each column that does not hold plain numbers, how it is read.
     rules: dict[int, Column]
     #: For a very wide sparse matrix: the columns in use, most often used first.
     folded: NDArray | None
@@ -67,18 +93,51 @@ class TableReader(Reader):
     extras: bool
     #: Whether texts' scores are among the features. If not, they are members of the stack.
     text_as_features: bool = True
+    #: What new batches are compared with.
+    ranges: Ranges | None = field(default=None, repr=False)
     features: TableFeatures = field(init=False, repr=False)
 
     @classmethod
-    def for_data(cls, X: Any, weights: NDArray, method: str, extras: bool) -> Self:
+    def for_data(
+        cls,
+        X: Any,
+        weights: NDArray,
+        method: str,
+        extras: bool,
+        column_types: Mapping[str | int, str] | None = None,
+    ) -> Self:
         """Make a reader for a table; without ``extras``, numeric columns stay one to one."""
         folded, rules = None, {}
         if sparse.issparse(X) and X.shape[1] > FOLDED_WIDTH and extras:
+            if column_types:
+                raise ValueError(
+                    f"column_types needs a sparse matrix of at most {FOLDED_WIDTH} columns."
+                )
             use = (X != 0).T @ weights
             folded = np.argsort(-use, kind="stable")[: max(1, np.count_nonzero(use))]
-        if is_frame(X) or X.dtype.kind not in "biuf":
-            rules = choose_rules(series_of(X), count_copies(weights), extras)
+        if is_frame(X) or X.dtype.kind not in "biuf" or column_types:
+            rules = choose_columns(series_of(X), count_copies(weights), extras, column_types or {})
         return cls(X.shape[1], rules, folded, method, extras)
+
+    def column(self, j: int) -> Column:
+        """Return how a column is read."""
+        return self.rules.get(j, _PLAIN)
+
+    @property
+    def _slots(self) -> dict[int, _Slot]:
+        """The places of a raw row that hold anything but a plain column's number."""
+        first, further, scores = {}, [], []
+        for j, column in self.rules.items():
+            values = [_Slot(j, r) for r in column.readings for _ in range(r.n_values)]
+            first[j] = values[0] if values else _Slot(j, None)
+            further += values[1:]
+            scores += [_Slot(j, r, True) for r in column.learned for _ in range(r.n_scores)]
+        return first | dict(enumerate(further + scores, start=self.n_features))
+
+    @property
+    def _n_values(self) -> int:
+        """How many places of a raw row come before the scores."""
+        return self.n_features + sum(column.n_values - 1 for column in self.rules.values())
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -87,32 +146,37 @@ class TableReader(Reader):
     @property
     def sources(self) -> NDArray:
         """The column of ``X`` that each feature comes from."""
-        n_own = self.n_features if self.folded is None else min(len(self.folded), FOLDED_WIDTH)
-        derived = [j for j, rule in self.rules.items() for _ in range(rule.width)]
-        return np.array([*range(n_own), *derived])[self.features.sources.numpy(force=True)]
+        columns = {place: slot.column for place, slot in self._slots.items()}
+        places = self.features.sources.tolist()
+        return np.array([columns.get(place, place) for place in places], dtype=np.int64)
+
+    @property
+    def needs_teacher(self) -> bool:
+        """Whether some column learns from the labels, so that ``fit_rules`` must be called."""
+        return any(column.learned for column in self.rules.values())
 
     @property
     def is_mostly_text(self) -> bool:
         """Whether free text gives at least half of the features that vary smoothly."""
-        texts = [j for j, rule in self.rules.items() if rule.kind == "text"]
+        texts = [text.column for text in self.texts if text.prose or self.has_only_text]
         smooth = self.sources[self.features.continuous.numpy(force=True)]
         return bool(texts) and 2 * np.isin(smooth, texts).sum().item() >= len(smooth)
 
     @property
     def texts(self) -> list[ScoredText]:
         """The columns that are read by their n-grams."""
-        found, start = [], self.n_features
-        for j, rule in self.rules.items():
-            if isinstance(rule, Text):
-                found.append(ScoredText(j, rule, list(range(start, start + rule.width))))
-            start += rule.width
-        return found
+        scores = {place: slot.reading for place, slot in self._slots.items() if slot.is_score}
+        return [
+            ScoredText(j, ngrams, [place for place, own in scores.items() if own is ngrams])
+            for j, column in self.rules.items()
+            if (ngrams := column.find(NGrams)) is not None
+        ]
 
     @property
     def has_only_text(self) -> bool:
         """Whether there would be no features without the texts' scores."""
-        kinds = [rule.kind for rule in self.rules.values()]
-        return kinds.count("text") + kinds.count("ignored") == self.n_features
+        readings = (reading for column in self.rules.values() for reading in column.readings)
+        return len(self.rules) == self.n_features and all(isinstance(r, NGrams) for r in readings)
 
     def open(self, X: Any, cache_bytes: float = 0) -> Source:
         """Return the rows of what :func:`as_table` made."""
@@ -129,39 +193,55 @@ class TableReader(Reader):
         return ArraySource(X, X.shape[1:], _to_float64)
 
     def _parse(self, X: Any) -> NDArray:
-        parsed, derived = np.empty(X.shape), []
-        for j, column in enumerate(series_of(X)):
-            rule = self.rules.get(j, Number())
-            as_seconds = j not in self.rules and holds_times(column)
-            parsed[:, j] = read_seconds(column, None)[0] if as_seconds else rule.parse(column)
-            if rule.width:
-                derived.append(rule.derive(column, parsed[:, j]))
-            if (np.abs(parsed[:, j]) > _LARGEST).any():
+        first, further, scores = np.empty(X.shape), [], []
+        for j, series in enumerate(series_of(X)):
+            values, own_scores = self.column(j).read(series)
+            if (np.abs(values) > _LARGEST).any():
                 raise ValueError(
-                    f"Column {column.name!r} contains infinity or a value too large for float32."
+                    f"Column {series.name!r} contains infinity or a value too large for float32."
                 )
-        return np.concatenate([parsed, *derived], axis=1) if derived else parsed
+            first[:, j] = values[:, 0]
+            further.append(values[:, 1:])
+            scores += own_scores
+        return np.concatenate([first, *further, *scores], axis=1) if self.rules else first
+
+    def warn_of_drift(self, X: Any, source: Source) -> None:
+        """Name the columns of a new batch that are all missing, or far from the training range."""
+        if self.ranges is None or len(source) < MANY:
+            return
+        rows = np.linspace(0, len(source) - 1, min(len(source), _N_WATCHED_ROWS)).astype(np.int64)
+        raw, names = source.take(rows), list(X.columns) if is_frame(X) else range(self.n_features)
+        numbers = self.ranges.columns[self.ranges.filled]
+        missing = numbers[raw[:, numbers].isnan().all(dim=0).numpy()].tolist()
+        if others := [j for j, rule in self.rules.items() if rule.filled and j not in numbers]:
+            series = series_of(X)
+            missing += [j for j in others if _is_blank(series[j].iloc[rows])]
+        for j in sorted(missing):
+            warn(f"Column {names[j]!r} is all missing, though most training rows had a value.")
+        known = self.features.without_sentinels(raw.to(self.features.offset.device))
+        for j in self.ranges.far_outside(known.numpy(force=True)):
+            warn(f"Column {names[j]!r} is far outside its training range. Is it in other units?")
 
     def scan(self, chunks: Iterable[Tensor]) -> tuple[NDArray, Source | None]:
-        keys = [matrix_keys(chunk.numpy()[:, : self.n_features]) for chunk in chunks]
+        keys = [matrix_keys(chunk.numpy()[:, : self._n_values]) for chunk in chunks]
         return np.concatenate(keys), None
 
     def numeric_columns(self, width: int) -> NDArray:
         """Return which of a raw row's first ``width`` values are amounts, and not codes."""
-        codes = [j for j, rule in self.rules.items() if rule.kind != "time"]
-        if not self.text_as_features:
-            codes += [place for text in self.texts for place in text.places]
+        codes = [place for place, slot in self._slots.items() if not self._is_amount(slot)]
         return np.setdiff1d(np.arange(width), codes).astype(np.int64)
+
+    def _is_amount(self, slot: _Slot) -> bool:
+        if slot.is_score:
+            return self.text_as_features or not isinstance(slot.reading, NGrams)
+        return slot.reading is not None and slot.reading.gives_amounts
 
     def fit_rules(self, X: Any, source: Source, rows: NDArray, teacher: Teacher) -> Source:
         """Learn from the labels of some rows, and return those rows as if they were new."""
-        raw, columns, derived = source.take(rows).numpy()[:, : self.n_features], series_of(X), []
-        for j, rule in self.rules.items():
-            column = columns[j].iloc[rows]
-            derived.append(
-                rule.fit(column, teacher) if rule.supervised else rule.derive(column, raw[:, j])
-            )
-        raw = np.concatenate([raw, *derived], axis=1)
+        parts, series = [source.take(rows).numpy()[:, : self._n_values]], series_of(X)
+        for j, column in self.rules.items():
+            parts += column.learn(series[j].iloc[rows], teacher)
+        raw = np.concatenate(parts, axis=1)
         return ArraySource(raw, raw.shape[1:], _to_float64)
 
     def fit(self, source: Source, rows: NDArray, weights: NDArray) -> None:
@@ -171,22 +251,47 @@ class TableReader(Reader):
             low, high = np.fmin(low, np.fmin.reduce(values)), np.fmax(high, np.fmax.reduce(values))
             gaps |= np.isnan(values).any(axis=0)
         size = min(8192, epoch_length(weights), max(256, 2**22 // source.shape[0]))
-        sample = source.take(rows[draw_rows(weights, size, np.random.default_rng(0))]).numpy()
-        marks: list[tuple[int, float]] = []
-        for j, rule in self.rules.items():
-            n = rule.n_codes if isinstance(rule, Category) else 0
-            n = _SOME_ONE_HOT if n > _ALL_ONE_HOT and self.extras else min(n, _ALL_ONE_HOT)
-            marks += [(j, code) for code in range(n)]
-        numeric, half_range = (
-            self.numeric_columns(source.shape[0]),
-            np.nan_to_num(high / 2 - low / 2),
-        )
+        sample = source.take(rows[draw_rows(weights, size, np.random.default_rng(0))])
+        numeric, marks = self.numeric_columns(source.shape[0]), self._one_hots()
         if not len(numeric) and not marks:
             raise ValueError("X has nothing to learn from: no text value occurs in two rows.")
+        half_range = np.nan_to_num(high / 2 - low / 2)
         settings = marks, self.method, self.extras
         self.features = TableFeatures.fit(
-            sample, numeric, half_range, np.flatnonzero(gaps), *settings
+            sample.numpy(), numeric, half_range, np.flatnonzero(gaps), *settings
         )
+        if self.n_features <= _MOST_WATCHED_COLUMNS:
+            self.ranges = Ranges.of(
+                self.features.without_sentinels(sample).numpy(), self._watched()
+            )
+
+    def _watched(self) -> NDArray:
+        """Return the columns of numbers. Times are expected to leave their range."""
+        kinds = ([type(r) for r in self.column(j).readings] for j in range(self.n_features))
+        return np.flatnonzero([own[:1] == [Number] for own in kinds])
+
+    def _one_hots(self) -> list[tuple[int, float]]:
+        """Return the places and codes of the categories that get a feature of their own."""
+        marks: list[tuple[int, float]] = []
+        for place, (j, reading, is_score) in self._slots.items():
+            if not isinstance(reading, Category) or is_score:
+                continue
+            n = min(reading.n_codes, _ALL_ONE_HOT)
+            if reading.n_codes > _ALL_ONE_HOT and self.extras:
+                n = _SOME_ONE_HOT
+            if reading.needs_teacher and self.rules[j].numeric and self.rules[j].find(Number):
+                n = 0  # these may well be amounts, for which the effect is enough
+            marks += [(place, code) for code in range(n)]
+        return marks
+
+    def describe(self, names: NDArray | None) -> pd.DataFrame:
+        """Return how each column is read."""
+        rows = [self.column(j).describe() for j in range(self.n_features)]
+        if self.folded is None:
+            for row, sentinel in zip(rows, self.features.sentinels.tolist(), strict=False):
+                if not np.isnan(sentinel):
+                    row["note"] = f"{row['note']}; {sentinel:g} is a gap".removeprefix("; ")
+        return pd.DataFrame(rows, index=names)
 
     def transform(self, raw: Tensor) -> Tensor:
         if self.features.offset.device != raw.device:
@@ -195,20 +300,33 @@ class TableReader(Reader):
 
     def get_state(self) -> dict[str, Any]:
         return super().get_state() | {
-            "rules": {j: rule_state(rule) for j, rule in self.rules.items()},
+            "rules": {j: column.get_state() for j, column in self.rules.items()},
+            "ranges": None if self.ranges is None else vars(self.ranges),
             "features": {n: a.numpy(force=True) for n, a in self.features.state_dict().items()},
         }
 
     @classmethod
     def from_state(
-        cls, rules: dict[int, Any], features: dict[str, NDArray], **settings: Any
+        cls,
+        rules: dict[int, dict[str, Any]],
+        ranges: dict[str, NDArray] | None,
+        features: dict[str, NDArray],
+        **settings: Any,
     ) -> Self:
-        reader = cls(rules={j: rule_from_state(state) for j, state in rules.items()}, **settings)
+        columns = {j: Column.from_state(**state) for j, state in rules.items()}
+        reader = cls(rules=columns, ranges=None if ranges is None else Ranges(**ranges), **settings)
         reader.features = TableFeatures(reader.method, **features)
         return reader
 
 
-def _is_plain(dtype: Any) -> bool:
+def _is_blank(series: pd.Series) -> bool:
+    if series.isna().all():
+        return True
+    first = series.dropna().iloc[0]
+    return isinstance(first, str) and not first.strip() and not any(Values.of(series).stripped)
+
+
+def _is_plain(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
 
 

@@ -21,17 +21,18 @@ from skimbal._files import replacing
 from skimbal._inputs import ImageReader, Reader, TableReader
 from skimbal._members import Forest
 
-_OPSET = 18
+_OPSET = 20
 
 
 def export_onnx(model: BaseEstimator, path: str | os.PathLike) -> None:
     """Write a fitted model, with its preprocessing and decision, as one ONNX file.
 
     An array's model has the input "X", of doubles. A frame's has an input of shape (n, 1) for each
-    column, under its name: strings for categories, with "" for a gap; and otherwise doubles, with
-    NaN for a gap and times in seconds since 1970. An image model's "X" takes 8-bit pixels of shape
-    (n, height, width, channels). The outputs are "label" and "probabilities". An SVM without
-    calibration has "scores" in place of those, and a transformer has only "features".
+    column, under its name: strings if it has categories, with "" for a gap; and otherwise doubles,
+    with NaN for a gap and times in seconds since 1970. An image model's "X" takes 8-bit pixels of
+    shape (n, height, width, channels), and resizes them. The outputs are "label" and
+    "probabilities". An SVM without calibration has "scores" in place of those, and a transformer
+    has only "features".
 
     Parameters
     ----------
@@ -46,15 +47,16 @@ def export_onnx(model: BaseEstimator, path: str | os.PathLike) -> None:
     except ImportError as error:
         raise ImportError('Export needs onnx and onnxscript: install the extra "onnx".') from error
     from skimbal.export._graph import Graph
+    from skimbal.export._inputs import add_inputs
 
     check_is_fitted(model)
     steps = copy.deepcopy(_steps(getattr(model, "best_estimator_", model)))  # on the CPU
     reader, last = _reader(steps[0]), steps[-1]
     graph = Graph()
-    example = graph.add_inputs(steps[0], reader)
+    example = add_inputs(graph, steps[0], reader)
     chain = _Chain(steps).eval()
     with torch.no_grad(), _quietly():
-        rows = torch.export.Dim("n")
+        rows = torch.export.Dim.DYNAMIC
         program = torch.onnx.export(
             chain,
             (example,),

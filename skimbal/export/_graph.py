@@ -1,21 +1,21 @@
-"""The nodes that Torch cannot trace: strings, trees and labels."""
+"""A graph under construction, and the nodes that Torch cannot trace: trees and labels."""
 
 from collections import Counter
 from typing import Any
 
 import numpy as np
 import onnx
-import torch
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
-from skimbal._inputs import Category, ImageReader, Reader, TableReader, Time
 from skimbal._members import Forest
 
-_ML = "ai.onnx.ml"
+ML = "ai.onnx.ml"
 # Users' columns may have any name, so ours start with one that they will not have.
 _OWN = "skimbal::"
+#: The raw rows, with which Torch's trace begins.
+RAW = f"{_OWN}raw"
 
 
 class Graph:
@@ -28,9 +28,14 @@ class Graph:
         self.constants: list[TensorProto] = []
 
     def add(
-        self, operator: str, *inputs: str | NDArray, output: str = "", **attributes: Any
+        self,
+        operator: str,
+        *inputs: str | NDArray,
+        output: str = "",
+        n_outputs: int = 1,
+        **attributes: Any,
     ) -> str:
-        """Add a node, whose inputs are names or constants, and return its output's name."""
+        """Add a node, whose inputs are names or constants, and return its first output's name."""
         names = []
         for value in inputs:
             if not isinstance(value, str):
@@ -40,61 +45,14 @@ class Graph:
                 )
             names.append(value if isinstance(value, str) else self.constants[-1].name)
         output = output or f"{_OWN}n{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
+        outputs = [output, *(f"{output}.{i}" for i in range(1, n_outputs))]
+        self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
         return output
 
-    def _input(self, name: str, kind: int, *shape: int) -> str:
+    def add_input(self, name: str, kind: int, *shape: int | str) -> str:
+        """Add an input with any number of rows, and return its name."""
         self.inputs.append(helper.make_tensor_value_info(name, kind, ["n", *shape]))
         return name
-
-    def add_inputs(self, step: Any, reader: Reader | None) -> Tensor:
-        """Add the way from the inputs to raw rows, and return two blank rows like those."""
-        if isinstance(reader, ImageReader):
-            if reader.standardised or reader.black or reader.white > 255:
-                raise ValueError(
-                    "An exported model takes 8-bit pixels, and this one was fitted on others."
-                )
-            shape = (*reader.shape[1:], reader.shape[0])
-            self.add("Identity", self._input("X", TensorProto.UINT8, *shape), output=f"{_OWN}raw")
-            return torch.zeros(2, *shape, dtype=torch.uint8)
-        rules, width = getattr(reader, "rules", {}), step.n_features_in_
-        if isinstance(reader, TableReader) and reader.folded is not None:
-            raise ValueError(f"A model of a sparse matrix with {width} columns cannot be exported.")
-        names = list(getattr(step, "feature_names_in_", map(str, range(width)) if rules else ()))
-        own, derived = [] if names else [self._input("X", TensorProto.DOUBLE, width)], []
-        for j, name in enumerate(names):
-            value, *more = self._column(name, rules.get(j))
-            own.append(value)
-            derived += more
-        self.add("Concat", *own, *derived, axis=1, output=f"{_OWN}raw")
-        return torch.zeros(
-            2, width + sum(rule.width for rule in rules.values()), dtype=torch.float64
-        )
-
-    def _column(self, name: str, rule: Any) -> list[str]:
-        """Return a column's own number, and what its rule derives from that."""
-        if name in ("label", "probabilities", "scores", "features"):
-            raise ValueError(f"Column {name!r} has the name of an output. Rename it and refit.")
-        if rule is not None and rule.kind == "text":
-            raise ValueError(f"Column {name!r} is free text, which cannot be exported.")
-        if isinstance(rule, Category) or (rule and rule.kind == "ignored" and not rule.numeric):
-            spellings = rule.spellings() if isinstance(rule, Category) else {}
-            table: dict[str, Any] = {
-                "keys_strings": [*spellings] or [""],
-                "values_int64s": [*spellings.values()] or [-1],
-            }
-            text = self._input(name, TensorProto.STRING, 1)
-            codes = self.add("LabelEncoder", text, domain=_ML, default_int64=-1, **table)
-            parts = [self.add("Cast", codes, to=TensorProto.DOUBLE)]
-            if isinstance(rule, Category) and rule.effects is not None and rule.width:
-                parts.append(self.add("Flatten", self.add("Gather", rule.effects, codes)))
-            return parts
-        value = self._input(name, TensorProto.DOUBLE, 1)
-        if not isinstance(rule, Time) or not rule.periods:
-            return [value]
-        periods = np.array(rule.periods, dtype=float)
-        cycles = self.add("Floor", self.add("Div", value, periods))
-        return [value, self.add("Sub", value, self.add("Mul", cycles, periods))]
 
     def add_trace(self, traced: onnx.ModelProto, forests: list[Forest]) -> None:
         """Add what Torch traced, with ONNX's own trees where it left a place for a forest."""
@@ -111,7 +69,7 @@ class Graph:
             n_met[attribute] += 1
             trees = _tree_attributes(forest, attribute)
             self.add(
-                "TreeEnsembleRegressor", node.input[0], output=node.output[0], domain=_ML, **trees
+                "TreeEnsembleRegressor", node.input[0], output=node.output[0], domain=ML, **trees
             )
 
     def add_outputs(self, step: Any, names: list[str], examples: tuple[Tensor, ...]) -> None:
@@ -147,7 +105,7 @@ class Graph:
         """Return the finished model."""
         graph = helper.make_graph(self.nodes, "skimbal", self.inputs, self.outputs, self.constants)
         sets = [own for own in traced.opset_import if own.domain != "skimbal"] + [
-            helper.make_opsetid(_ML, 3)
+            helper.make_opsetid(ML, 3)
         ]
         return helper.make_model(
             graph, opset_imports=sets, ir_version=traced.ir_version, functions=traced.functions

@@ -1,0 +1,38 @@
+"""How the columns of a table are read.
+
+A :class:`Column` has every :class:`Reading` that fits its values: a number, a time or a vector
+where that parses, categories for its frequent values, and n-grams for the rest.
+"""
+
+from skimbal._inputs.columns._categories import Category, fold
+from skimbal._inputs.columns._choice import choose_columns
+from skimbal._inputs.columns._column import Column
+from skimbal._inputs.columns._ngrams import NGrams
+from skimbal._inputs.columns._numbers import PLAIN_NUMBER, Number
+from skimbal._inputs.columns._reading import LearnedReading, Reading
+from skimbal._inputs.columns._times import CALENDAR_DAYS, DAY, PERIODS, Time, calendar, utc_offsets
+from skimbal._inputs.columns._values import MANY, Values, warn
+from skimbal._inputs.columns._vectors import Vector, is_vector
+
+__all__ = [
+    "CALENDAR_DAYS",
+    "DAY",
+    "MANY",
+    "PERIODS",
+    "PLAIN_NUMBER",
+    "Category",
+    "Column",
+    "LearnedReading",
+    "NGrams",
+    "Number",
+    "Reading",
+    "Time",
+    "Values",
+    "Vector",
+    "calendar",
+    "choose_columns",
+    "fold",
+    "is_vector",
+    "utc_offsets",
+    "warn",
+]

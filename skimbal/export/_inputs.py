@@ -1,0 +1,174 @@
+"""The way from a graph's inputs to raw rows, which mirrors the readers."""
+
+import numpy as np
+import torch
+from onnx import TensorProto
+from sklearn.base import BaseEstimator
+from torch import Tensor
+
+from skimbal._inputs import ImageReader, Reader, TableReader
+from skimbal._inputs.columns import (
+    CALENDAR_DAYS,
+    DAY,
+    PERIODS,
+    Category,
+    Column,
+    NGrams,
+    Number,
+    Time,
+    Vector,
+    calendar,
+    utc_offsets,
+)
+from skimbal.export._graph import RAW, Graph
+from skimbal.export._strings import category_codes, exact_codes, plain_numbers
+
+_OUTPUTS = ("label", "probabilities", "scores", "features")
+
+
+def add_inputs(graph: Graph, step: BaseEstimator, reader: Reader | None) -> Tensor:
+    """Add the way from the inputs to raw rows, and return two blank rows like those."""
+    if isinstance(reader, ImageReader):
+        return _add_images(graph, reader)
+    width = step.n_features_in_
+    rules = reader.rules if isinstance(reader, TableReader) else {}
+    if isinstance(reader, TableReader) and reader.folded is not None:
+        raise ValueError(f"A model of a sparse matrix with {width} columns cannot be exported.")
+    names = list(getattr(step, "feature_names_in_", map(str, range(width)) if rules else ()))
+    first = [] if names else [graph.add_input("X", TensorProto.DOUBLE, width)]
+    further, scores = [], []
+    for j, name in enumerate(names):
+        if name in _OUTPUTS:
+            raise ValueError(f"Column {name!r} has the name of an output. Rename it and refit.")
+        values, own_scores = _add_column(graph, name, rules.get(j, Column([Number()], True)))
+        first.append(values[0])
+        further += values[1:]
+        scores += own_scores
+    graph.add("Concat", *first, *further, *scores, axis=1, output=RAW)
+    for column in rules.values():
+        width += column.n_values - 1 + sum(reading.n_scores for reading in column.learned)
+    return torch.zeros(2, width, dtype=torch.float64)
+
+
+def _add_images(graph: Graph, reader: ImageReader) -> Tensor:
+    if reader.standardised or reader.black or reader.white > 255:
+        raise ValueError("An exported model takes 8-bit pixels, and this one was fitted on others.")
+    channels, height, width = reader.shape
+    pixels = graph.add_input("X", TensorProto.UINT8, "height", "width", channels)
+    planes = graph.add("Transpose", pixels, perm=[0, 3, 1, 2])
+    batch = graph.add("Shape", planes, end=2)
+    resized = graph.add(
+        "Resize",
+        graph.add("Cast", planes, to=TensorProto.FLOAT),
+        "",
+        "",
+        graph.add("Concat", batch, np.array([height, width]), axis=0),
+        mode="linear",
+        antialias=1,
+        exclude_outside=1,
+    )
+    whole = graph.add("Cast", graph.add("Round", resized), to=TensorProto.UINT8)
+    graph.add("Transpose", whole, perm=[0, 2, 3, 1], output=RAW)
+    return torch.zeros(2, height, width, channels, dtype=torch.uint8)
+
+
+def _add_column(graph: Graph, name: str, column: Column) -> tuple[list[str], list[str]]:
+    """Add a column's inputs, and return the names of its values and of its scores."""
+    ngrams, category = column.find(NGrams), column.find(Category)
+    if ngrams is not None and ngrams.is_live:
+        raise ValueError(
+            f"Column {name!r} is free text, read by its n-grams, which cannot be exported. Fit "
+            f"with column_types={{{name!r}: 'category'}}, or 'ignore', to export the model."
+        )
+    values, text = _add_amounts(graph, name, column)
+    scores = []
+    if category is not None:
+        if text is None:
+            codes = _whole_number_codes(graph, values[0], category)
+        else:
+            codes = category_codes(graph, text, category)
+        values.append(graph.add("Cast", codes, to=TensorProto.DOUBLE))
+        if category.effects is not None and category.n_scores:
+            effects = graph.add("Gather", category.effects.astype(float), codes)
+            scores.append(graph.add("Flatten", effects))
+    if ngrams is not None or not column.readings:
+        shape = graph.add("Shape", text or name)
+        zeros = graph.add("Expand", np.zeros(1), shape)
+        values.append(zeros)
+        if ngrams is not None and ngrams.n_scores:
+            scores.append(graph.add("Add", zeros, ngrams.intercept.astype(float)))
+    return values, scores
+
+
+def _add_amounts(graph: Graph, name: str, column: Column) -> tuple[list[str], str | None]:
+    """Add a column's inputs; return the names of its amounts, and of its strings if it has any."""
+    first = column.readings[0] if column.readings else None
+    has_words = column.find(Category) is not None and not column.numeric
+    if isinstance(first, Vector):
+        entries = graph.add_input(name, TensorProto.DOUBLE, first.length)
+        head = graph.add("Gather", entries, np.array([0]), axis=1)
+        return [head, graph.add("Gather", entries, np.arange(1, first.length), axis=1)], None
+    if first is None and column.numeric:
+        graph.add_input(name, TensorProto.DOUBLE, 1)
+        return [], None
+    if first is None or not first.gives_amounts:
+        return [], graph.add_input(name, TensorProto.STRING, 1)
+    if has_words and first == Number():
+        text = graph.add_input(name, TensorProto.STRING, 1)
+        return [plain_numbers(graph, text)], text
+    values = [graph.add_input(name, TensorProto.DOUBLE, 1)]
+    if isinstance(first, Time):
+        values += _add_cycles(graph, name, first)
+    return values, graph.add_input(f"{name}.text", TensorProto.STRING, 1) if has_words else None
+
+
+def _whole_number_codes(graph: Graph, numbers: str, category: Category) -> str:
+    is_whole = graph.add("Equal", numbers, graph.add("Floor", numbers))
+    integers = graph.add("Where", is_whole, numbers, np.array(0.0))
+    digits = graph.add(
+        "Cast", graph.add("Cast", integers, to=TensorProto.INT64), to=TensorProto.STRING
+    )
+    other = graph.add("Where", graph.add("IsNaN", numbers), np.array(""), np.array("?"))
+    return exact_codes(graph, graph.add("Where", is_whole, digits, other), category)
+
+
+def _add_cycles(graph: Graph, seconds: str, time: Time) -> list[str]:
+    local = seconds
+    if time.zone == "own":
+        offsets = graph.add_input(f"{seconds}.utc_offset", TensorProto.DOUBLE, 1)
+        local = graph.add("Add", seconds, offsets)
+    elif time.zone is not None:
+        local = graph.add("Add", seconds, _add_offsets(graph, seconds, time.zone))
+    phases = []
+    for cycle in time.cycles:
+        if cycle in PERIODS:
+            phases.append(_modulo(graph, local, PERIODS[cycle]))
+            continue
+        is_gap = graph.add("IsNaN", local)
+        known = graph.add("Where", is_gap, np.array(0.0), local)
+        days = graph.add("Floor", graph.add("Div", known, np.array(float(DAY))))
+        place = graph.add("Cast", _modulo(graph, days, CALENDAR_DAYS), to=TensorProto.INT64)
+        phase = graph.add(
+            "Cast", graph.add("Gather", calendar(cycle), place), to=TensorProto.DOUBLE
+        )
+        phases.append(graph.add("Where", is_gap, local, phase))
+    return phases
+
+
+def _add_offsets(graph: Graph, seconds: str, zone: str) -> str:
+    """Add a zone's offset from UTC, as the sum of the changes of its clock up to an instant."""
+    days = np.arange(0.0, 131 * 365 * DAY, DAY)
+    changing = days[:-1][np.diff(utc_offsets(days, zone)) != 0]
+    minutes = np.unique(np.r_[0.0, (changing[:, None] + np.arange(0, DAY + 1, 60)).ravel()])
+    offsets = utc_offsets(minutes, zone)
+    steps = np.diff(offsets, prepend=0.0)
+    kept = np.r_[True, steps[1:] != 0]
+    starts = np.r_[-np.inf, minutes[kept][1:]]
+    passed = graph.add("Cast", graph.add("GreaterOrEqual", seconds, starts), to=TensorProto.DOUBLE)
+    return graph.add("MatMul", passed, steps[kept][:, None])
+
+
+def _modulo(graph: Graph, value: str, period: float) -> str:
+    length = np.array(float(period))
+    n_whole = graph.add("Floor", graph.add("Div", value, length))
+    return graph.add("Sub", value, graph.add("Mul", n_whole, length))

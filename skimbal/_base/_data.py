@@ -73,7 +73,7 @@ class TrainingData:
     def fit_reader(self, X: Any) -> None:
         """Let the reader learn its scaling, and what categories and texts say about the labels."""
         reader, rows = self.reader, self.rows
-        if isinstance(reader, TableReader) and any(r.supervised for r in reader.rules.values()):
+        if isinstance(reader, TableReader) and reader.needs_teacher:
             folds = self.splitter.folds(_N_FOLDS, np.random.default_rng(0))
             targets = FoldTeacher(self._indicators(), rows.weights, folds)
             rows.source = reader.fit_rules(X, rows.source, rows.index, targets)

@@ -185,5 +185,6 @@ class Candidate:
             return []
         words = self._telling_words(parsed)
         readings = self.categories(words) if words.any() else []
-        ngrams = NGrams.of(self.values, self.people, np.isnan(parsed) & ~words)
+        is_rest = np.isnan(parsed) & ~words
+        ngrams = NGrams.of(self.values, self.people, is_rest) if self.share(is_rest) > 0.1 else None
         return readings if ngrams is None else [*readings, ngrams]

@@ -116,7 +116,7 @@ def test_the_local_time_zone_plays_no_part(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("TZ", "America/New_York")
         time.tzset()
-        same_as(hours, pd.Series(hours.dt.to_pydatetime(), dtype=object))
+        same_as(hours, pd.Series([hour.to_pydatetime() for hour in hours], dtype=object))
     time.tzset()
 
 

@@ -149,7 +149,7 @@ def test_a_graph_has_clocks_vectors_codes_and_forgotten_text(tmp_path):
     inputs = frame.assign(zoned=seconds(frame.zoned), local=seconds(instants))
     inputs["local.utc_offset"] = hours * 3600
     inputs["closed"] = seconds(DAY.mask(SHOP == 1))
-    inputs["closed.text"] = np.where(SHOP == 1, "never", "")
+    inputs["closed.text"] = frame.closed
     assert_allclose(served(model, tmp_path, inputs), model.predict_proba(frame)[:, 1], atol=1e-4)
 
 

@@ -289,7 +289,7 @@ class TableReader(Reader):
         rows = [self.column(j).describe() for j in range(self.n_features)]
         if self.folded is None:
             for row, sentinel in zip(rows, self.features.sentinels.tolist(), strict=False):
-                if not np.isnan(sentinel):
+                if row["type"] != "category" and not np.isnan(sentinel):
                     row["note"] = f"{row['note']}; {sentinel:g} is a gap".removeprefix("; ")
         return pd.DataFrame(rows, index=names)
 

@@ -168,7 +168,8 @@ class Candidate:
             return True
         is_long = np.median(numbers[recurring]) >= 10 ** (_CODE_DIGITS - 1)
         is_round = (numbers[recurring] % 100 == 0).mean() > 0.5
-        is_named = is_called_id(values.name)
+        # An ID with a handful of rows is more likely a person's than a shop's.
+        is_named = is_called_id(values.name) and self.share(self.people >= MANY / 2) > 0.5
         return (is_named or (is_long and not is_round)) and whole_numbers(values) is not None
 
     def _telling_words(self, parsed: NDArray) -> NDArray:

@@ -1,6 +1,7 @@
 """Numbers, however they are written: with a currency or a unit, separators, or in brackets."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -30,7 +31,7 @@ _DIGITS = {
     )
     for decimal, group in (".,", ",.")
 }
-_TYPOGRAPHY = str.maketrans("\u2212\u2013\xa0\u202f\u2009\u2019", "--   '")
+_TYPOGRAPHY = str.maketrans("\u2212\u2013\u2019", "--'")
 # More endings than this are parts of codes or addresses, and no units.
 _MOST_UNITS = 5
 
@@ -45,7 +46,7 @@ class _Amount(NamedTuple):
 
     @classmethod
     def of(cls, text: str) -> Self | None:
-        match = _AMOUNT.fullmatch(text.translate(_TYPOGRAPHY))
+        match = _AMOUNT.fullmatch(unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY))
         if match is None:
             return None
         negative = bool({"-", "("} & {match["before"], match["between"], match["after"]})
@@ -87,7 +88,7 @@ class Number(Reading):
             if amount is not None:
                 units[amount.unit] += n
         unit = max(filter(None, units), key=units.__getitem__, default="")
-        if units[unit] < 0.05 * units.total():
+        if units[unit] < 0.05 * units.total() and not _is_currency(unit):
             unit = ""
         fitting = [amount for amount in amounts if amount and amount.unit in ("", unit)]
         decimal = _decimal_mark(fitting)
@@ -120,7 +121,8 @@ class Number(Reading):
         if len(amounts) <= max(0.9 * len(texts), 1) or len(units) > _MOST_UNITS:
             return
         # A bare number among "1.2K" is in another unit; one among "$1.20" is not.
-        bare_differ = self.unit.isalpha() and units[""] > 0.05 * len(amounts)
+        has_measure = bool(self.unit) and not _is_currency(self.unit)
+        bare_differ = has_measure and units[""] > 0.05 * len(amounts)
         several = len(units.keys() - {""}) > 1 and units.total() - max(units.values()) >= MANY
         if evident > len(amounts) / 2 and (bare_differ or several):
             by_unit = {a.unit: text for text in texts if (a := _Amount.of(text)) is not None}
@@ -145,6 +147,10 @@ class Number(Reading):
         if self.decimal is not None:
             notes.append("decimal comma" if self.decimal == "," else "decimal point")
         return ", ".join(notes)
+
+
+def _is_currency(unit: str) -> bool:
+    return bool(re.fullmatch(_CURRENCY, unit))
 
 
 def _decimal_mark(amounts: list[_Amount]) -> str:

@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from skimbal._inputs.columns._values import MANY, Values
+from skimbal._inputs.columns._vectors import Vector
 
 #: A value of fewer people than this is theirs, and is never stored.
 SEVERAL = 5
@@ -28,7 +29,8 @@ class Census:
     def _hashes(self) -> NDArray:
         total = np.zeros(len(self.copies), dtype=np.uint64)
         for column in self.columns:
-            total += _hash(Values.of(column))
+            cells = column.map(_as_bytes) if Vector.of(column) else column
+            total += _hash(Values.of(cells))
         return total
 
     @cached_property
@@ -67,6 +69,10 @@ def fewest_to_store(people: NDArray) -> float:
     fewest = np.clip(people.sum() / MANY, 2, SEVERAL)
     mostly_personal = people[people < fewest].sum() > 0.75 * people.sum()
     return MANY if mostly_personal else float(fewest)
+
+
+def _as_bytes(cell: object) -> object:
+    return np.asarray(cell).tobytes() if isinstance(cell, np.ndarray) else cell
 
 
 def _hash(values: Values) -> NDArray:

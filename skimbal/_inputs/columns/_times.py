@@ -26,7 +26,7 @@ PERIODS = {"day": DAY, "week": 7 * DAY}
 #: The calendar repeats after 400 years.
 CALENDAR_DAYS = 146_097
 # How many days the data must span for each cycle to be told from a trend.
-_SHORTEST_SPANS = {"day": 3, "week": 21, "month": 91, "year": 700}
+_SHORTEST_SPANS = {"day": 3, "week": 21, "month": 182, "year": 700}
 _TYPES = (
     *(datetime.date, datetime.time, datetime.timedelta),
     *(pd.Period, np.datetime64, np.timedelta64),

@@ -372,4 +372,4 @@ def test_memory_for_n_grams_follows_their_number():
     reader.fit_rules(X, source, np.arange(len(X)), teacher)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 3.5 * teacher.size
+    assert peak < 3 * teacher.size

@@ -36,6 +36,15 @@ class Ranges:
         bounds[:, (bounds[1] == bounds[2]) | (n_known < _FEWEST_ROWS)] = np.nan
         return cls(columns, n_known > len(values) / 2, bounds, _typical_sizes(values))
 
+    def all_missing(self, sample: NDArray) -> NDArray:
+        """Return the columns that had mostly values, and now have none."""
+        return self.columns[self.filled & np.isnan(sample[:, self.columns]).all(axis=0)]
+
+    def looks_usual(self, sample: NDArray) -> bool:
+        """Say quickly whether no column has enough unusual values for ``far_outside``."""
+        values, (_, low, high, _) = sample[:, self.columns], self.bounds
+        return bool((((values < low) | (values > high)).sum(axis=0) <= MANY / 2).all())
+
     def far_outside(self, sample: NDArray) -> NDArray:
         """Return the columns in which most values are beyond the range, or in another unit."""
         values = sample[:, self.columns]

@@ -25,8 +25,8 @@ from skimbal._inputs.columns import (
     NGrams,
     Number,
     Reading,
-    Values,
     choose_columns,
+    spelling,
     warn,
 )
 
@@ -35,7 +35,7 @@ FOLDED_WIDTH = 2**14
 # A column with more categories than the first has one-hot features for only the second.
 _ALL_ONE_HOT, _SOME_ONE_HOT = 256, 32
 # So many rows of a batch are compared with training, in tables of up to so many columns.
-_N_WATCHED_ROWS, _MOST_WATCHED_COLUMNS = 256, 256
+_N_WATCHED_ROWS, _MOST_WATCHED_COLUMNS = 128, 256
 _PLAIN = Column([Number()], numeric=True)
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -209,17 +209,18 @@ class TableReader(Reader):
         """Name the columns of a new batch that are all missing, or far from the training range."""
         if self.ranges is None or len(source) < MANY:
             return
-        rows = np.linspace(0, len(source) - 1, min(len(source), _N_WATCHED_ROWS)).astype(np.int64)
-        raw, names = source.take(rows), list(X.columns) if is_frame(X) else range(self.n_features)
-        numbers = self.ranges.columns[self.ranges.filled]
-        missing = numbers[raw[:, numbers].isnan().all(dim=0).numpy()].tolist()
-        if others := [j for j, rule in self.rules.items() if rule.filled and j not in numbers]:
+        rows = np.arange(0, len(source), 1 + len(source) // _N_WATCHED_ROWS)
+        raw, names = source.take(rows), X.columns if is_frame(X) else range(self.n_features)
+        missing = self.ranges.all_missing(raw.numpy()).tolist()
+        if others := [j for j, rule in self.rules.items() if rule.filled]:
             series = series_of(X)
-            missing += [j for j in others if _is_blank(series[j].iloc[rows])]
-        for j in sorted(missing):
+            missing += [j for j in others if _is_blank(series[j], rows)]
+        for j in sorted(set(missing)):
             warn(f"Column {names[j]!r} is all missing, though most training rows had a value.")
+        if self.ranges.looks_usual(raw.numpy()):
+            return
         known = self.features.without_sentinels(raw.to(self.features.offset.device))
-        for j in self.ranges.far_outside(known.numpy(force=True)):
+        for j in self.ranges.far_outside(known.numpy(force=True)).tolist():
             warn(f"Column {names[j]!r} is far outside its training range. Is it in other units?")
 
     def scan(self, chunks: Iterable[Tensor]) -> tuple[NDArray, Source | None]:
@@ -267,8 +268,8 @@ class TableReader(Reader):
 
     def _watched(self) -> NDArray:
         """Return the columns of numbers. Times are expected to leave their range."""
-        kinds = ([type(r) for r in self.column(j).readings] for j in range(self.n_features))
-        return np.flatnonzero([own[:1] == [Number] for own in kinds])
+        columns = map(self.column, range(self.n_features))
+        return np.flatnonzero([column.find(Number) is not None for column in columns])
 
     def _one_hots(self) -> list[tuple[int, float]]:
         """Return the places and codes of the categories that get a feature of their own."""
@@ -319,11 +320,8 @@ class TableReader(Reader):
         return reader
 
 
-def _is_blank(series: pd.Series) -> bool:
-    if series.isna().all():
-        return True
-    first = series.dropna().iloc[0]
-    return isinstance(first, str) and not first.strip() and not any(Values.of(series).stripped)
+def _is_blank(series: pd.Series, rows: NDArray) -> bool:
+    return not any(spelling(series.iat[row]).strip() for row in rows)
 
 
 def _is_plain(dtype: object) -> bool:

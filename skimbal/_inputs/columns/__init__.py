@@ -9,9 +9,9 @@ from skimbal._inputs.columns._choice import choose_columns
 from skimbal._inputs.columns._column import Column
 from skimbal._inputs.columns._ngrams import NGrams
 from skimbal._inputs.columns._numbers import PLAIN_NUMBER, Number
-from skimbal._inputs.columns._reading import LearnedReading, Reading
+from skimbal._inputs.columns._reading import Reading
 from skimbal._inputs.columns._times import CALENDAR_DAYS, DAY, PERIODS, Time, calendar, utc_offsets
-from skimbal._inputs.columns._values import MANY, Values, warn
+from skimbal._inputs.columns._values import MANY, spelling, warn
 from skimbal._inputs.columns._vectors import Vector, is_vector
 
 __all__ = [
@@ -22,17 +22,16 @@ __all__ = [
     "PLAIN_NUMBER",
     "Category",
     "Column",
-    "LearnedReading",
     "NGrams",
     "Number",
     "Reading",
     "Time",
-    "Values",
     "Vector",
     "calendar",
     "choose_columns",
     "fold",
     "is_vector",
+    "spelling",
     "utc_offsets",
     "warn",
 ]

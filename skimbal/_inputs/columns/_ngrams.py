@@ -17,7 +17,7 @@ from skimbal._inputs.columns._reading import LearnedReading
 from skimbal._inputs.columns._values import Values
 
 _BUCKETS = 2**20
-_CHARACTERS_AT_ONCE = 2**19
+_CHARACTERS_AT_ONCE, _HASHES_AT_ONCE = 2**19, 2**22
 _N_PROBED = 2000
 # A word; or one character of a script that is written without spaces.
 _UNSPACED = "[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]"
@@ -94,13 +94,13 @@ class NGrams(LearnedReading):
 
     def learn(self, values: Values, is_rest: NDArray, teacher: Teacher) -> NDArray:
         texts = self._texts(values, is_rest)[values.inverse]
-        parts = [count_ngrams(part) for part in _in_parts(texts)]
+        data, indices, ends = _count_into_one_buffer(texts)
         n_texts = np.zeros(2 * _BUCKETS, dtype=np.int32)
-        for counts in parts:
-            n_texts += np.bincount(counts.indices, minlength=2 * _BUCKETS)
+        for start in range(0, len(indices), _HASHES_AT_ONCE):
+            n_texts += np.bincount(indices[start : start + _HASHES_AT_ONCE], minlength=2 * _BUCKETS)
         self.buckets = np.flatnonzero(n_texts > 1).astype(np.int32)
         self.idf = (1 + np.log((len(texts) + 1) / (n_texts[self.buckets] + 1))).astype(np.float32)
-        ngrams = self._stack(parts, len(texts), int(n_texts[self.buckets].sum()))
+        ngrams = self._weigh_in_place(data, indices, ends)
         self.coef, self.intercept, held_out = teacher.scores(ngrams)
         return held_out
 
@@ -135,18 +135,23 @@ class NGrams(LearnedReading):
         X.data /= np.sqrt(np.bincount(part, X.data**2))[part]
         return X
 
-    def _stack(self, parts: list[sparse.csr_array], n_rows: int, size: int) -> sparse.csr_array:
-        """Weigh the parts into one matrix, and free each on the way."""
-        data, indices = np.empty(size, dtype=np.float32), np.empty(size, dtype=np.int32)
-        ends, start = [np.zeros(1, dtype=np.int64)], 0
-        while parts:
-            X = self._weigh(parts.pop(0))
-            data[start : start + X.nnz] = X.data
-            indices[start : start + X.nnz] = X.indices
-            ends.append(X.indptr[1:].astype(np.int64) + start)
-            start += X.nnz
-        indptr = np.concatenate(ends).astype(np.int32 if size < 2**31 else np.int64)
-        return sparse.csr_array((data, indices, indptr), (n_rows, len(self.buckets)))
+    def _weigh_in_place(
+        self, data: NDArray, indices: NDArray, ends: list[NDArray]
+    ) -> sparse.csr_array:
+        """Overwrite counts with their weights, part by part, so that they are held only once."""
+        n_read = n_written = 0
+        all_ends = [np.zeros(1, dtype=np.int64)]
+        for own in ends:
+            part = slice(n_read, n_read + int(own[-1]))
+            shape = len(own) - 1, 2 * _BUCKETS
+            X = self._weigh(sparse.csr_array((data[part], indices[part], own), shape))
+            data[n_written : n_written + X.nnz] = X.data
+            indices[n_written : n_written + X.nnz] = X.indices
+            all_ends.append(X.indptr[1:].astype(np.int64) + n_written)
+            n_read, n_written = part.stop, n_written + X.nnz
+        indptr = np.concatenate(all_ends).astype(np.int32 if n_written < 2**31 else np.int64)
+        shape = len(indptr) - 1, len(self.buckets)
+        return sparse.csr_array((data[:n_written], indices[:n_written], indptr), shape)
 
 
 def is_prose(values: Values) -> bool:
@@ -173,6 +178,22 @@ def count_ngrams(texts: NDArray) -> sparse.csr_array:
     )
     runs = HashingVectorizer(analyzer="char_wb", ngram_range=(2, 5), **options)
     return sparse.csr_array(sparse.hstack([words, uses @ runs.transform(vocabulary)], format="csr"))
+
+
+def _count_into_one_buffer(texts: NDArray) -> tuple[NDArray, NDArray, list[NDArray]]:
+    """Return the counts and hashes of all texts, and for each part where its texts' end."""
+    # A character starts at most five n-grams. Memory that is never written costs nothing.
+    most = 5 * sum(len(text.lower()) + 1 for text in texts)
+    data, indices = np.empty(most, dtype=np.float32), np.empty(most, dtype=np.int32)
+    ends, size = [], 0
+    for counts in map(count_ngrams, _in_parts(texts)):
+        data[size : size + counts.nnz] = counts.data
+        indices[size : size + counts.nnz] = counts.indices
+        ends.append(counts.indptr)
+        size += counts.nnz
+    data.resize(size, refcheck=False)
+    indices.resize(size, refcheck=False)
+    return data, indices, ends
 
 
 def _in_parts(texts: NDArray) -> Iterator[NDArray]:

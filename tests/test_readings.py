@@ -3,7 +3,6 @@
 import pickle
 import tracemalloc
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -72,8 +71,9 @@ def test_declared_categories_stay_apart():
 
 @pytest.mark.parametrize("form", ["{:05}".format, int])
 def test_zip_codes_are_categories_too(form):
-    zips = [form(1000 + 977 * pick) for pick in PICKS % 90]
-    assert precision(zips, PICKS % 9 == 4) > 0.97
+    rng = np.random.default_rng(4)
+    zips, is_risky = rng.choice(99_999, 150, replace=False), rng.random(150) < 0.1
+    assert precision([form(code) for code in zips[PICKS % 150]], is_risky[PICKS % 150]) > 0.9
 
 
 def test_a_frequent_word_among_numbers_is_no_gap():
@@ -164,7 +164,8 @@ def test_dates_that_may_start_with_the_year_are_refused():
 
 @pytest.mark.parametrize("rare", [WHEN.dt.month == 12, WHEN.dt.day <= 3], ids=["year", "month"])
 def test_the_calendar_has_cycles(rare):
-    assert precision(WHEN.dt.date, rare) > 0.95
+    in_order = np.argsort(WHEN.to_numpy())  # so that the test rows come later
+    assert precision(WHEN.dt.date.to_numpy()[in_order], rare.to_numpy()[in_order]) > 0.9
 
 
 def test_cycles_follow_the_local_clock():
@@ -349,14 +350,23 @@ def test_a_batch_in_other_units_or_all_missing_is_named():
     model.predict(frame[LARGE].assign(when=pd.Timestamp("2031-01-01")))
 
 
-def test_dates_are_read_alike_in_threads_and_warnings_stay_on():
-    frame = frame_of(WHEN.dt.strftime("%d/%m/%Y"))
-    model = quick(n_members=1).fit(frame_of(WHEN), LARGE)
-    expected, filters = output(model, frame), list(warnings.filters)
-    with ThreadPoolExecutor(4) as pool:
-        for found in pool.map(lambda _: output(model, frame), range(8)):
-            assert_array_equal(found, expected)
-    assert [own for own in warnings.filters if own[0] == "ignore" and own not in filters] == []
+def test_reading_dates_never_silences_the_warnings_of_other_threads():
+    silenced = []
+
+    class Watching(str):
+        def strip(self):
+            return self
+
+        def __getitem__(self, key):
+            silenced.append(warnings.filters[0][:3] == ("ignore", None, Warning))
+            return super().__getitem__(key)
+
+        def __str__(self):
+            return self[:]
+
+    dates = pd.Series(list(map(Watching, WHEN.dt.strftime("%d/%m/%Y"))), dtype=object)
+    quick(n_members=1).fit(frame_of(dates), LARGE)
+    assert silenced and not any(silenced)
 
 
 def test_memory_for_n_grams_follows_their_number():

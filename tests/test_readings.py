@@ -1,5 +1,6 @@
 """Every column gets the readings that fit it, and nothing private is stored."""
 
+import inspect
 import pickle
 import tracemalloc
 import warnings
@@ -350,23 +351,17 @@ def test_a_batch_in_other_units_or_all_missing_is_named():
     model.predict(frame[LARGE].assign(when=pd.Timestamp("2031-01-01")))
 
 
-def test_reading_dates_never_silences_the_warnings_of_other_threads():
-    silenced = []
+def test_reading_dates_leaves_the_warning_filters_alone(monkeypatch):
+    enter, callers = warnings.catch_warnings.__enter__, []
 
-    class Watching(str):
-        def strip(self):
-            return self
+    def watched(context):  # it swaps the filters of all threads
+        callers.append(inspect.currentframe().f_back.f_globals["__name__"])
+        return enter(context)
 
-        def __getitem__(self, key):
-            silenced.append(warnings.filters[0][:3] == ("ignore", None, Warning))
-            return super().__getitem__(key)
-
-        def __str__(self):
-            return self[:]
-
-    dates = pd.Series(list(map(Watching, WHEN.dt.strftime("%d/%m/%Y"))), dtype=object)
-    quick(n_members=1).fit(frame_of(dates), LARGE)
-    assert silenced and not any(silenced)
+    monkeypatch.setattr(warnings.catch_warnings, "__enter__", watched)
+    frame = frame_of(WHEN.dt.strftime("%d/%m/%Y"))
+    quick(n_members=1).fit(frame, LARGE).predict(frame)
+    assert not [name for name in callers if name.startswith("skimbal")]
 
 
 def test_memory_for_n_grams_follows_their_number():

@@ -30,3 +30,11 @@ def small_vit(monkeypatch):
 
     monkeypatch.setattr(timm, "create_model", offline)
     return asked
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    """Gives the folder of a tiny, random sentence encoder: 32 wide, with a window of 32 tokens."""
+    from sentence_models import save_tiny_model
+
+    return save_tiny_model(tmp_path_factory.mktemp("tiny_encoder"))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -30,3 +30,5 @@ Costs: TypeAlias = Union[ArrayLike, "pd.DataFrame"]
 Seed: TypeAlias = int | np.random.RandomState | None
 #: What scikit-learn takes as ``scoring``: a function of an estimator, ``X`` and ``y``.
 Scorer: TypeAlias = Callable[..., float]
+#: Arrays and settings by name, from which a fitted part is built again.
+State: TypeAlias = dict[str, Any]

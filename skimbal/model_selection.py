@@ -7,9 +7,10 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_consistent_length
 
-from skimbal._inputs import hold_out, read_targets
+from skimbal._inputs import read_targets
 from skimbal._params import draw_seed
 from skimbal._typing import Data, Seed
+from skimbal._validation import hold_out
 
 __all__ = ["ZeroShotSplit"]
 

@@ -6,6 +6,8 @@ from PIL import Image
 from torch import nn
 
 from skimbal import ABNZeroShotClassifier, CostSensitiveSVC, DCLClassifier, TripletFeatureExtractor
+from skimbal._base._data import FitArguments
+from skimbal._validation import Folds
 
 NEURAL = [DCLClassifier, TripletFeatureExtractor, ABNZeroShotClassifier]
 ALL = [*NEURAL, CostSensitiveSVC]
@@ -20,6 +22,10 @@ def quick(cls=DCLClassifier, **params):
 
 def output(model, X):
     return model.decision_function(X) if hasattr(model, "decision_function") else model.transform(X)
+
+
+def folds_of(X, y, groups=None, cv=None):
+    return Folds.of(DCLClassifier()._read(FitArguments(X, y)).sample, groups, cv)
 
 
 def blobs(sizes=(100, 20), width=5, apart=3.0, seed=0):

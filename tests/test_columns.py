@@ -176,14 +176,6 @@ def test_free_text_is_used_and_not_stored(form):
     assert b"zebra" not in pickle.dumps(model)
 
 
-def test_trees_join_text_only_beside_several_amounts():
-    texts, lost = reviews()
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 3))).add_prefix("amount")
-    model = DCLClassifier(max_epochs=1)
-    assert model.fit(frame.assign(text=texts), lost).config_.blend == "trees"
-    assert model.fit(texts, lost).config_.blend is None
-
-
 def test_text_gives_a_row_no_sight_of_its_own_label():
     texts, _ = reviews()
     y = np.random.default_rng(1).random(600) < 0.2

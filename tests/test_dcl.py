@@ -13,13 +13,12 @@ from samples import blobs, quick
 from scipy.linalg import block_diag
 from scipy.optimize import minimize
 from scipy.special import log_softmax
-from sklearn.base import clone
 from sklearn.metrics import confusion_matrix, log_loss, recall_score
 from sklearn.model_selection import cross_val_score
 from skorch.callbacks import EarlyStopping
 
 from skimbal import DCLClassifier, presets
-from skimbal._decisions._calibration import calibrate
+from skimbal._decisions._calibration import fit_weights
 from skimbal._inputs import Bands, group_by_width
 from skimbal.losses import easy_anchor_triplet_loss
 
@@ -203,9 +202,7 @@ def test_calibration_matches_a_general_optimiser(seed, c, sharp):
     slow = minimize(
         objective, np.ones(c + 1), bounds=[(0.05, None)] + [(None, None)] * c, tol=1e-12
     ).x
-    scale, bias, _ = calibrate(
-        torch.tensor(z)[:, None], torch.tensor(y)[:, None], torch.tensor(w), counts
-    )
+    scale, bias, _ = fit_weights(torch.tensor(z)[None, :, None], y[:, None], w, counts)
     assert_allclose(np.r_[scale[0], bias[0]], slow, atol=5e-3)
 
 
@@ -231,8 +228,8 @@ def test_bands_give_the_losses_of_padded_attributes(loss, loss_scheduler):
     settings = {"loss": loss, "loss_scheduler": loss_scheduler, "sampling_scheduler": 0.5}
     model = quick(n_members=2, sampling="draw", max_epochs=1, **settings).fit(X, Y)
     network, objective = model.net_.module_, model.net_.criterion_
-    data = clone(model)._read(X, Y, None, None, None, None)
-    rows = data.whole(2)[np.arange(64)]
+    rows = model.net_.get_dataset(X, model._labels.encode(Y))[np.arange(0, 1200, 19)]
+    rows.members = np.ones((64, 2), dtype=bool)
     (logits, embedding), target = network(rows.features()), torch.from_numpy(rows.targets())
     padded = network.padded(logits.flatten(0, 1)).unflatten(0, (64, 2))
     shown = torch.zeros(2, 4, 150)

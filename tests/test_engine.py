@@ -256,7 +256,7 @@ def test_fit_reaches_the_loss_through_skorchs_steps():
 
     quick(loss=Noting()).fit(*blobs())
     assert stacks[0][stacks[0].index("fit") :] == [
-        *("fit", "_fit", "fit_loop", "run_single_epoch"),
+        *("fit", "_fit", "train_networks", "fit_loop", "run_single_epoch"),
         *("train_step", "get_loss", "forward", "__call__"),
     ]
 

@@ -244,14 +244,14 @@ def test_local_weights_whose_first_levels_stay_frozen(tmp_path):
 
 
 def test_mirroring_is_left_out_when_it_would_swap_classes():
-    from skimbal._base._defaults import _mirror_keeps_classes
+    from skimbal._base._images import mirror_keeps_classes
     from skimbal._training import Rows
 
     def verdict(X, y):
         reader = ImageReader.for_data(X, None, shrink=True)
         rows = Rows.of(reader, reader.open(X))
         rows.codes = y[:, None]
-        return _mirror_keeps_classes(rows)
+        return mirror_keeps_classes(rows)
 
     top_or_bottom, y = pictures((20, 20), (6, 6))
     assert verdict(top_or_bottom, y)

@@ -9,6 +9,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from imblearn.over_sampling import SMOTE, RandomOverSampler
+from imblearn.under_sampling import RandomUnderSampler
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs, pictures, quick
 from scipy.stats import betabinom, binom
@@ -110,7 +112,7 @@ def test_each_binary_attribute_gets_its_own_threshold():
 @given(n=st.integers(30, 300), target=st.floats(0.5, 0.9), seed=st.integers(0, 99))
 def test_the_bound_is_the_order_statistics(n, target, seed):
     scores, codes = np.random.default_rng(seed).normal(size=2 * n), np.arange(2 * n) % 2
-    curve = HeldOutCurve.from_scores(scores, codes, np.ones(2 * n), np.arange(2 * n), np.ones(2), 1)
+    curve = HeldOutCurve.from_scores(scores, codes == 1, np.ones(2 * n), np.arange(2 * n), 0.5)
     missed = max(k for k in range(n) if binom.cdf(k, n, 1 - target) <= 0.05)
     # If k are missed, the share of all rare rows that is found has a beta distribution.
     wanted = np.ceil(target * n - 1e-9)
@@ -166,3 +168,92 @@ def test_several_classes_explain_the_predicted_one():
         assert_allclose(values[own], model.explain(data, label)[own])
     with pytest.raises(ValueError, match="needs a table"):
         quick().fit(*pictures()).explain(pictures()[0])
+
+
+NAMES = np.array(["legit", "fraud"])
+
+
+def sampled(sampler, y=DATA[1]):
+    order = np.random.default_rng(0).permutation(len(y))[:2700]
+    return sampler(random_state=0).fit_resample(DATA[0][order], y[order])
+
+
+@pytest.mark.parametrize("model", [quick(), CostSensitiveSVC(calibration=True)])
+@pytest.mark.parametrize("sampler", [RandomOverSampler, SMOTE])
+def test_the_rare_class_and_its_frequency_are_known_behind_an_over_sampler(sampler, model):
+    model.fit(*sampled(sampler, NAMES[DATA[1]]))
+    assert MEASURES["recall"](at(model, recall=0.9).predict(X) == "fraud") == pytest.approx(
+        0.9, abs=0.06
+    )
+    flagged = at(model, precision=0.3).predict(X) == "fraud"
+    assert MEASURES["precision"](flagged) == pytest.approx(0.3, abs=0.06)
+
+
+def test_after_an_under_sampler_the_user_is_asked_for_what_is_lost():
+    data = sampled(RandomUnderSampler, NAMES[DATA[1]])
+    with pytest.raises(ValueError, match=r'equally common.*"label"'):
+        quick(operating_point={"recall": 0.9}).fit(*data)
+    point = {"precision": 0.3, "label": "fraud"}
+    with pytest.raises(ValueError, match=r"balanced.*prior="):
+        quick(operating_point=point).fit(*data)
+    stated = quick(operating_point=point, prior={"legit": 5000, "fraud": 400}).fit(*data)
+    X_val, y_val = blobs((2500, 200), apart=1.8, seed=2)
+    shown = quick(operating_point={"precision": 0.3}).fit(*data, X_val=X_val, y_val=NAMES[y_val])
+    for model in stated, shown:
+        assert MEASURES["precision"](model.predict(X) == "fraud") == pytest.approx(0.3, abs=0.08)
+
+
+@pytest.mark.parametrize("factor", [12.5, 5])
+def test_class_weights_do_not_pass_for_frequencies(factor):
+    model = quick(operating_point={"precision": 0.3}).fit(*DATA, np.where(DATA[1], factor, 1))
+    assert MEASURES["precision"](model.predict(X)) == pytest.approx(0.3, abs=0.06)
+
+
+def test_each_attribute_flags_its_rare_class_whatever_its_name():
+    model = quick(operating_point={"recall": 0.9}).fit(DATA[0], NAMES[np.c_[DATA[1], DATA[1]]])
+    assert_allclose((model.predict(X)[Y == 1] == "fraud").mean(axis=0), 0.9, atol=0.05)
+
+
+def test_a_label_names_the_class_or_classes_to_flag(tmp_path):
+    (data, y), (new, truth) = (blobs((2000, 300, 200), apart=2, seed=seed) for seed in (0, 1))
+    model = quick().fit(data, y)
+    for label in 0, 2, [1, 2]:
+        wanted = np.isin(truth, label)
+        found = at(model, recall=0.95, label=label).predict(new)
+        assert np.isin(found, label)[wanted].mean() == pytest.approx(0.95, abs=0.04)
+        assert_array_equal(
+            at(model, recall=0.95, label=label).decision_function(new).argmax(1), found
+        )
+        skimbal.save(at(model, alert_rate=0.1, label=label), tmp_path / "model")
+        flagged = np.isin(skimbal.load(tmp_path / "model").predict(new), label)
+        assert flagged.mean() == pytest.approx(0.1, abs=0.03)
+    for match, label in ("has the label 7", 7), ("no class unflagged", [0, 1, 2]), ("empty", []):
+        with pytest.raises(ValueError, match=match):
+            at(model, recall=0.9, label=label).predict(new)
+
+
+def test_uneven_weights_are_less_evidence():
+    n_missed = 0
+    for seed in range(200):
+        rng, positive = np.random.default_rng(seed), np.arange(2000) < 1000
+        rows = positive, rng.lognormal(0, 2, 2000), np.arange(2000)
+        curve = HeldOutCurve.from_scores(rng.random(2000), *rows, 0.5)
+        if curve.n_positive >= 14:  # with fewer, the request is refused
+            n_missed += curve.thresholds[curve.choose("recall", 0.8, 0.95)] > 0.2
+    assert n_missed <= 10
+    weights = np.random.default_rng(0).lognormal(0, 2, 5400)
+    with pytest.raises(ValueError, match="needs at least 149"):
+        quick(operating_point={"recall": 0.98, "confidence": 0.95}).fit(*DATA, weights)
+
+
+def test_the_threshold_does_not_depend_on_having_a_prior():
+    model = quick(operating_point={"recall": 0.8}).fit(*DATA)
+    assert_array_equal(model.predict(X), copy.copy(model).set_params(prior=None).predict(X))
+
+
+def test_two_classes_are_explained_for_the_class_that_is_named():
+    model = quick().fit(DATA[0], NAMES[DATA[1]])
+    fraud, legit = (model.explain(X[-20:], label=name) for name in ("fraud", "legit"))
+    assert fraud[:, 1].mean() > 0
+    assert_allclose(fraud, -legit)
+    assert_allclose(model.explain(X[-20:]), legit)

@@ -19,8 +19,7 @@ from torch import nn
 
 import skimbal
 from skimbal import CostSensitiveSVC, DCLClassifier, PretrainedFeatures, TripletFeatureExtractor
-from skimbal._base._images import automatic_image_backbone
-from skimbal._inputs import ImageReader
+from skimbal._defaults import Summary, defaults
 from skimbal.backbones import FOUNDATION_MODEL, NamedBackbone
 from skimbal.backbones._pooling import OddPatches, grid_means
 
@@ -69,9 +68,11 @@ def test_the_default_sees_each_image_once_and_is_saved_whole(
     ],
 )
 def test_the_choice_of_network_follows_the_data(shape, n_rows, alignment, expected):
-    reader = ImageReader.for_data(np.zeros((1, *shape), np.uint8), None, shrink=True)
-    reader.alignment = alignment
-    assert automatic_image_backbone("auto", "auto", reader, n_rows)[0].part == expected
+    sizes = dict.fromkeys(["n_rows", "n_independent", "epoch_length"], n_rows)
+    images = Summary(
+        shape=shape, sizes=[2], class_rows=[n_rows - 9, 9], alignment=alignment, **sizes
+    )
+    assert defaults(images, DCLClassifier()._request()).backbone == expected
 
 
 @pytest.mark.parametrize("frozen", [False, True])

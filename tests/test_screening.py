@@ -95,9 +95,25 @@ def test_a_closed_gate_hides_a_column_and_its_periodic_features(n_members):
     assert not torch.allclose(network(x), network(x + torch.tensor([0.0, 1, 0, 0])))
 
 
-def test_trees_take_thousands_of_columns_unless_the_signal_is_diffuse():
-    for n_telling, blend in (5, "trees"), (1100, "discriminant"):
-        assert quick().fit(*wide(300, 1100, n_telling)).config_.blend == blend
+@pytest.mark.parametrize("n_telling, shift", [(5, 1.5), (1100, 0.15)])
+def test_thousands_of_columns_are_learned_whether_few_or_all_tell(n_telling, shift):
+    (X, y), (new, truth) = (wide(500, 1100, n_telling, shift, seed) for seed in (0, 1))
+    assert average_precision_score(truth, quick().fit(X, y).decision_function(new)) > 0.75
+
+
+def test_there_is_no_cliff_in_width_for_columns_that_matter_only_together():
+    X = np.random.default_rng(0).normal(size=(6000, 33))
+    y = (X[:, 0] * X[:, 1] > 0.9) | (X[:, 2] > 2)
+    narrower, wider = (
+        average_precision_score(
+            y[1500:],
+            DCLClassifier(random_state=0)
+            .fit(X[:1500, :n], y[:1500])
+            .decision_function(X[1500:, :n]),
+        )
+        for n in (32, 33)
+    )
+    assert wider > narrower - 0.04
 
 
 def test_a_named_backbone_and_narrow_tables_are_not_screened():

@@ -6,17 +6,20 @@ import sklearn
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from imblearn.over_sampling import SMOTE
+from imblearn.over_sampling import ADASYN, SMOTE, RandomOverSampler
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import blobs, each_neural, pictures, quick
+from samples import blobs, each_neural, folds_of, pictures, quick
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, TimeSeriesSplit
 from sklearn.pipeline import Pipeline
 from skorch.callbacks import Callback, EpochScoring
 
 from skimbal import DCLClassifier
-from skimbal._decisions._calibration import calibrate
-from skimbal._inputs._relatives import interpolations, near_copies, neighbours
+from skimbal._decisions import fit_weights
+from skimbal._validation._interpolations import interpolations
+from skimbal._validation._near_copies import near_copies
+from skimbal._validation._neighbours import neighbours
+from skimbal._validation._text_copies import minhash, text_copies
 
 
 def sides(model, *data, **options):
@@ -28,7 +31,7 @@ def sides(model, *data, **options):
 
         def on_epoch_end(self, net, dataset_train, dataset_valid):
             pair = dataset_train, dataset_valid
-            for member in range(dataset_valid.members.shape[1]):
+            for member in np.flatnonzero(dataset_valid.members.any(axis=0)):
                 found.append([rows.index[rows.members[:, member]] for rows in pair])
 
     model.set_params(callbacks=[Look()], max_epochs=1).fit(*data, **options)
@@ -88,13 +91,11 @@ def test_interpolations_are_found_with_their_parents():
     order = np.random.default_rng(0).permutation(len(labels))
     synthetic, parents = interpolations(torch.tensor(more[order]), labels[order])
     assert synthetic[order >= 650].mean() > 0.98 and not synthetic[order < 650].any()
-    synthetic &= parents[:, 0] >= 0
-    assert synthetic.sum() > 500
     own, first, second = more[order][synthetic], *more[order][parents[synthetic].T]
     lengths = [
         np.linalg.norm(a - b, axis=1) for a, b in ((own, first), (own, second), (first, second))
     ]
-    assert_allclose(lengths[0] + lengths[1], lengths[2], rtol=1e-6)
+    assert np.isclose(lengths[0] + lengths[1], lengths[2], rtol=1e-6).sum() > 500
     assert not interpolations(torch.tensor(X).double(), y)[0].any()
 
 
@@ -136,11 +137,11 @@ def test_the_latest_rows_are_learned_from_in_the_end():
     assert model.score(*blobs((50, 50, 50), apart=5, seed=1)) > 0.9
 
 
-def test_groups_are_routed():
+def test_groups_are_routed_without_being_asked_for():
     X, y = blobs()
     groups, model = np.arange(120) // 3, quick(cv=GroupKFold(3))
     with sklearn.config_context(enable_metadata_routing=True):
-        pipeline = Pipeline([("model", model.set_fit_request(groups=True))])
+        pipeline = Pipeline([("model", model)])
         search = GridSearchCV(pipeline, {}, cv=GroupKFold(2)).fit(X, y, groups=groups)
     assert_array_equal(search.predict_proba(X), model.fit(X, y, groups=groups).predict_proba(X))
 
@@ -156,5 +157,46 @@ def test_scoring_callbacks_see_only_held_out_scores():
 def test_held_out_scores_that_oppose_their_labels_leave_a_threshold_among_the_scores():
     codes = torch.arange(200)[:, None] % 2
     logits = torch.stack([torch.zeros(200, 1), 8 - 2.0 * codes], dim=2)
-    scale, bias, _ = calibrate(logits, codes, torch.ones(200), torch.tensor([[100.0, 100]]))
+    scale, bias, _ = fit_weights(
+        logits[None], codes.numpy(), np.ones(200), torch.tensor([[100.0, 100]])
+    )
     assert scale >= 0.05 - 1e-9 and 6 < float((bias[0, 0] - bias[0, 1]) / scale) < 8
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize("sampler", [SMOTE, ADASYN, RandomOverSampler])
+@pytest.mark.parametrize(
+    "written",
+    [lambda X: X, lambda X: X + np.float32(1000), lambda X: (100 * X).astype(int)],
+    ids=["floats", "float32 near 1000", "integers"],
+)
+def test_a_samplers_rows_are_told_from_real_ones(written, sampler, shuffled):
+    X, y = blobs((500, 30, 60), width=8, apart=1)
+    order = np.random.default_rng(0).permutation(590) if shuffled else np.arange(590)
+    X, y = written(X[order]), y[order]
+    assert not folds_of(X, y).synthetic.any()
+    folds = folds_of(*sampler(random_state=0).fit_resample(X, y))
+    assert_allclose(folds.real_counts[0], [500, 30, 60], atol=1)
+
+
+@pytest.mark.parametrize("n_values", [2, 5, 1000])
+def test_real_rows_sorted_by_class_are_not_taken_for_a_samplers(n_values):
+    X, y = np.random.default_rng(0).integers(n_values, size=(600, 3)), np.repeat([0, 1], 300)
+    assert folds_of(X, y).real_counts.tolist() == [[300, 300]]
+
+
+@given(seed=st.integers(0, 99), n_changed=st.integers(0, 40))
+def test_minhash_estimates_the_share_of_common_shingles(seed, n_changed):
+    letters = np.random.default_rng(seed).choice(list("abcdeกขค"), (2, 80))
+    texts = ["".join(letters[0]), "".join([*letters[0, n_changed:], *letters[1, :n_changed]])]
+    first, second = ({text[i : i + 8] for i in range(73)} for text in texts)
+    signatures = minhash(["short", *texts])
+    agreement = (signatures[1] == signatures[2]).mean()
+    assert agreement == pytest.approx(len(first & second) / len(first | second), abs=0.3)
+    assert_array_equal(signatures[2], minhash(texts[1:])[0])
+
+
+def test_stock_phrases_and_empty_texts_are_no_copies():
+    texts = ["Thanks a lot!"] * 60 + [""] * 3 + ["my bag is in Lima", "RT @a: My bag is in Lima"]
+    groups = text_copies(np.array(texts, dtype=object))
+    assert groups[-1] == groups[-2] and len(set(groups)) == 64

@@ -16,7 +16,8 @@ from scipy import sparse
 from torch.utils.data import TensorDataset
 
 from skimbal import CostSensitiveSVC, DCLClassifier
-from skimbal._inputs import assign_folds, draw_rows, hold_out, matrix_keys, merge_rows
+from skimbal._inputs import draw_rows, matrix_keys, merge_rows
+from skimbal._validation._stratify import assign_folds, hold_out
 
 
 @each_estimator

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from samples import blobs, quick
+from samples import blobs, folds_of, quick
 from scipy.linalg import eigh
 from sklearn.metrics import recall_score
 from sklearn.pipeline import make_pipeline
@@ -87,10 +87,10 @@ def test_retrieval_trains_on_where_no_linear_map_will_do():
 
 def test_an_identity_is_held_out_whole():
     X, y = identities(100)
-    data = TripletFeatureExtractor()._read(X, y, None, None, None, None)
-    trains, tests = data.splitter.by_class().split(2, 0.1, np.random.default_rng(0))
+    trains, tests = folds_of(X, y).by_class().split(2, 0.1, np.random.default_rng(0))
+    labels = y[folds_of(X, y).index]
     for train, test in zip(trains.T, tests.T, strict=True):
-        assert test.sum() == 20 and not set(data.rows.y[train]) & set(data.rows.y[test])
+        assert test.sum() == 20 and not set(labels[train]) & set(labels[test])
 
 
 def test_log_ranks_match_a_sorted_search():

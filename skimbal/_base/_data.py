@@ -1,115 +1,171 @@
-"""From the arguments of ``fit`` to checked, merged rows, and their split."""
+"""From the arguments of ``fit`` to checked, merged rows."""
 
 import copy
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from skimbal._base._images import mirror_keeps_classes
+from skimbal._defaults import Summary
 from skimbal._inputs import (
+    ImageReader,
     Labels,
     Reader,
+    ScoredText,
     Source,
-    Splitter,
     TableReader,
-    read_groups,
-    read_roles,
+    class_counts,
+    epoch_length,
     read_targets,
     read_weights,
+    series_of,
 )
-from skimbal._members._teacher import FoldTeacher
+from skimbal._members import FoldTeacher
 from skimbal._training import Rows
+from skimbal._typing import Data
+from skimbal._validation import Folds, Sample
 
-# Columns that learn from the labels do so in this many folds, and from at most this many classes.
-_N_FOLDS, _MOST_TARGETS = 5, 256
+
+class FitArguments(NamedTuple):
+    """What the user passed to ``fit``."""
+
+    X: Data
+    y: ArrayLike | None = None
+    sample_weight: ArrayLike | None = None
+    groups: ArrayLike | None = None
+    X_val: Data | None = None
+    y_val: ArrayLike | None = None
+
+
+@dataclass
+class ReadData:
+    """The rows as they were given, read by a reader that has learned nothing from their labels."""
+
+    reader: Reader
+    source: Source
+    labels: Labels
+    sample: Sample
+
+    @classmethod
+    def of(
+        cls,
+        reader: Reader,
+        source: Source,
+        given: FitArguments,
+        multi: bool,
+        verbose: bool | int | str,
+    ) -> Self:
+        """Check the labels and weights, and look once at every row."""
+        weights = read_weights(given.sample_weight, len(source))
+        used, labels, codes = read_targets(given.y, weights, multi)
+        keys, thumbnails = reader.scan(source.chunks(used, verbose))
+        amounts, amount_rows, texts = source, used, []
+        if isinstance(reader, TableReader):
+            columns = reader.numeric_columns(min(reader.n_features, source.shape[0]))
+            texts = [_strings(given.X, text.column)[used] for text in reader.texts if text.prose]
+        else:
+            assert thumbnails is not None
+            amounts, amount_rows = thumbnails, np.arange(len(used))
+            columns = np.arange(thumbnails.shape[0])
+        sample = Sample(
+            X=given.X,
+            y=given.y,
+            n_given=len(source),
+            used=used,
+            keys=keys,
+            codes=codes,
+            weights=weights[used],
+            source=amounts,
+            source_rows=amount_rows,
+            amount_columns=columns,
+            texts=texts,
+        )
+        return cls(reader, source, labels, sample)
+
+
+def _strings(table: Data, column: int) -> NDArray:
+    series = series_of(table)[column].astype(object)
+    return series.where(series.notna(), "").map(str).to_numpy(dtype=object)
 
 
 @dataclass
 class TrainingData:
-    """The distinct rows of a fit, in the order of their hashes."""
+    """The distinct rows of a fit, in the order of their folds' rows."""
 
     reader: Reader
     rows: Rows
     labels: Labels
-    splitter: Splitter
-    keys: NDArray
-    #: Where each row that was given is among these; None if some were left out.
-    places: NDArray | None
+    folds: Folds
+    #: Where each row that was given is among these; -1 if it has no label or no weight.
+    places: NDArray
+    #: What taught the columns about the labels, if anything did.
+    teacher: FoldTeacher | None = None
     #: The user's ``X_val`` and ``y_val``.
     valid: Rows | None = None
 
     @classmethod
-    def read(
-        cls,
-        reader: Reader,
-        source: Source,
-        X: Any,
-        y: Any,
-        sample_weight: Any,
-        groups: Any,
-        cv: Any,
-        multi: bool,
-        verbose: bool | int | str,
-    ) -> Self:
-        """Check the labels, merge equal rows and find related ones."""
-        weights, groups = read_weights(sample_weight, len(source)), read_groups(groups, len(source))
-        used, labels, codes = read_targets(y, weights, multi)
-        roles = read_roles(cv, X, y, groups, len(source))
-        keys, thumbnails = reader.scan(source.chunks(used, verbose))
-        if isinstance(reader, TableReader):
-            looks = source, used, reader.numeric_columns(min(reader.n_features, source.shape[0]))
-        else:
-            assert thumbnails is not None
-            looks = thumbnails, np.arange(len(used)), np.arange(thumbnails.shape[0])
-        told = (None if part is None else part[used] for part in (groups, roles))
-        splitter = Splitter.for_data(keys, codes, weights[used], *looks, *told)
-        rows = Rows.of(reader, source)[used[splitter.index]]
-        rows.codes, rows.weights, rows.groups = splitter.codes, splitter.weights, splitter.groups
-        distinct = keys[splitter.index]
-        places = np.searchsorted(distinct, keys) if len(used) == len(source) else None
-        return cls(reader, rows, labels, splitter, distinct, places)
+    def of(cls, data: ReadData, folds: Folds, teach: bool) -> Self:
+        """Merge equal rows; with ``teach``, let categories and texts learn from the labels."""
+        reader, sample = data.reader, data.sample
+        rows = Rows.of(reader, data.source)[sample.used[folds.index]]
+        rows = replace(rows, codes=folds.codes, weights=folds.weights, groups=folds.units)
+        places = np.full(sample.n_given, -1)
+        places[sample.used] = folds.places
+        teacher = None
+        if teach and isinstance(reader, TableReader) and reader.needs_teacher:
+            teacher = FoldTeacher(folds, data.labels.sizes)
+            source = reader.fit_rules(sample.X, rows.source, rows.index, teacher)
+            rows = replace(rows, source=source, index=np.arange(len(rows)))
+        return cls(reader, rows, data.labels, folds, places, teacher)
 
-    def fit_reader(self, X: Any) -> None:
-        """Let the reader learn its scaling, and what categories and texts say about the labels."""
-        reader, rows = self.reader, self.rows
-        if isinstance(reader, TableReader) and reader.needs_teacher:
-            folds = self.splitter.folds(_N_FOLDS, np.random.default_rng(0))
-            targets = FoldTeacher(self._indicators(), rows.weights, folds)
-            rows.source = reader.fit_rules(X, rows.source, rows.index, targets)
-            rows.index = np.arange(len(rows))
-        reader.fit(rows.source, rows.index, rows.weights)
+    @property
+    def texts(self) -> list[ScoredText]:
+        """The columns whose n-grams this fit has scored."""
+        return self.reader.texts if self.teacher and isinstance(self.reader, TableReader) else []
 
-    def _indicators(self) -> NDArray:
-        parts = []
-        for column, size in zip(self.rows.codes.T, self.labels.sizes, strict=True):
-            table = (
-                np.eye(size)[:, size == 2 :]
-                if size <= _MOST_TARGETS
-                else np.random.default_rng(0).normal(size=(size, 64))
+    @property
+    def text_as_features(self) -> bool:
+        return not isinstance(self.reader, TableReader) or self.reader.text_as_features
+
+    def class_counts(self, rows: Rows) -> NDArray:
+        """Return the total weight of each class among some rows, as (attributes, classes)."""
+        return class_counts(rows.codes, rows.weights, max(self.labels.sizes))
+
+    def summary(self) -> Summary:
+        """Return all that the defaults may depend on."""
+        reader, folds = self.reader, self.folds
+        summary = Summary(
+            n_rows=len(folds),
+            n_independent=folds.n_independent,
+            epoch_length=epoch_length(folds.weights),
+            shape=reader.shape,
+            sizes=self.labels.sizes,
+            class_rows=np.bincount(folds.codes[:, 0] + 1)[1:].tolist(),
+            n_splits=folds.n_splits,
+            n_splits_to_train_all=folds.n_splits_to_train_all,
+            has_validation_rows=self.valid is not None,
+        )
+        if isinstance(reader, ImageReader):
+            return replace(
+                summary,
+                standardised=reader.standardised,
+                alignment=reader.alignment,
+                mirrors=mirror_keeps_classes(self.rows),
             )
-            mean = self.rows.weights @ (table[column] * (column[:, None] >= 0))
-            mean /= max(self.rows.weights[column >= 0].sum(), 1e-100)
-            parts.append((table[column] - mean) * (column[:, None] >= 0))
-        return np.concatenate(parts, axis=1)
+        assert isinstance(reader, TableReader)
+        return replace(
+            summary,
+            continuous=reader.features.continuous.tolist(),
+            n_texts=len(self.texts),
+            has_only_text=reader.has_only_text,
+            text_as_features=reader.text_as_features,
+        )
 
-    def identity(self) -> list[Any]:
+    def identity(self) -> list[object]:
         """Return all that tells this data from other data."""
-        parts = [self.keys, self.labels, self.splitter, self.reader.get_state()]
+        parts: list[object] = [self.labels, self.folds, self.reader.get_state()]
         if (valid := self.valid) is not None:
             parts += [copy.copy(self.reader).scan(valid.source.chunks(valid.index))[0], valid.codes]
         return parts
-
-    def whole(self, n_members: int) -> Rows:
-        """Return all rows, for every member."""
-        return replace(self.rows, members=np.ones((len(self.rows), n_members), dtype=bool))
-
-    def split(self, n_members: int, fraction: float, seed: int) -> tuple[Rows, Rows | None]:
-        """Return training rows, and held-out rows if ``fraction`` is not 0 or some were given."""
-        if self.valid is not None or not fraction:
-            return self.whole(n_members), self.valid
-        masks = self.splitter.split(n_members, fraction, np.random.default_rng(seed))
-        train, valid = (
-            replace(self.rows, members=mask)[np.flatnonzero(mask.any(axis=1))] for mask in masks
-        )
-        return train, (valid if len(valid) else None)

@@ -41,8 +41,8 @@ _PARAMETERS = """
         The share of rows held out when calibration or a callback needs some. An ensemble holds
         out a fold for each member in its place. 0 holds out nothing.
     cv : int, splitter or iterable of splits, default=None
-        Makes the internal split in its place, for example in time order. Each member takes one
-        of the splits. If some rows then train no member, the fit is repeated on all rows.
+        Makes the internal split in its place, for example in time order. Each network takes one
+        of the splits. If some rows would then train none, further networks train on all rows.
     cache_size : float, default=1000
         Megabytes of decoded image files to keep during a fit.
     callbacks : list, default=None
@@ -50,7 +50,7 @@ _PARAMETERS = """
     device : str, default="auto"
         "cpu", "cuda" or "cuda:N". "auto" takes CUDA when there is one.
     precision : {"auto", "float32", "bfloat16"}, default="auto"
-        "auto" uses bfloat16 for images on hardware that has it.
+        "auto" uses bfloat16 on hardware that has it: for images, and to train the widest MLPs.
     warm_start : bool, default=False
         Whether ``fit`` continues from the fitted weights.
     checkpoint_dir : path, default=None
@@ -62,11 +62,11 @@ _PARAMETERS = """
 """
 
 _BLEND = """
-    blend : {"auto", "trees", "discriminant"} or None, default="auto"
-        A second family of models, fitted on the members' folds and blended in by held-out rows.
-        "auto" is extra trees for most tables; linear discriminant analysis for many classes, a
-        wide embedding or a frozen backbone's features; and otherwise None, as with a binary
-        target that free text decides, or a backbone of your own.
+    blend : str, list of str or None, default="auto"
+        The models that join the networks, with weights from held-out rows: any of "trees" (extra
+        trees), "boosting" (boosted trees) and "discriminant" (linear discriminant analysis).
+        "auto" takes all that the data can afford, and none beside a backbone that you name. Each
+        column of text is then a model too. None leaves the networks alone.
 """
 
 _ATTRIBUTES = """

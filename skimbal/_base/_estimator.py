@@ -16,8 +16,8 @@ from torch import nn
 from skimbal._device import safe_threads, seeded
 from skimbal._inputs import ImageReader, Reader
 from skimbal._params import PartsEstimator
+from skimbal._typing import State
 
-State = dict[str, Any]
 #: For each method, whether it wants each piece of metadata, or under which other name.
 Requests = dict[str, dict[str, bool | str | None]]
 

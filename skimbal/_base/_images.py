@@ -1,44 +1,20 @@
-"""Which network images get by default, and readying a frozen one."""
+"""Looking at training images, and readying a backbone for them."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from skimbal._device import autocast
 from skimbal._inputs import ImageReader
-from skimbal._params import Configured, unpack
 from skimbal._training import Rows, iterate
-from skimbal.backbones import FOUNDATION_MODEL, NamedBackbone, holds_resnet
+from skimbal.backbones import NamedBackbone
 
-# Pretrained networks have nothing to say about smaller images.
-_SMALLEST_SIDE = 32
-# With this many small images that are aligned like portraits, training beats frozen features.
-_MANY, _ALIGNED, _SMALL_SIDE = 5000, 0.2, 96
 _N_FITTING = 96
 
 
-def automatic_image_backbone(
-    backbone: Any, pretrained: Any, reader: ImageReader, n_rows: int
-) -> tuple[Any, bool]:
-    """Return what ``backbone`` stands for, and whether that is to stay frozen by default."""
-    name, options = unpack(backbone)
-    if not isinstance(name, str) or name != "auto":
-        return backbone, False
-    (channels, *sides), automatic = reader.shape, pretrained == "auto"
-    if not pretrained or (automatic and (channels not in (1, 3) or min(sides) < _SMALLEST_SIDE)):
-        return Configured("cnn", **options), False
-    portraits = n_rows >= _MANY and reader.alignment > _ALIGNED and min(sides) <= _SMALL_SIDE
-    if portraits and (automatic or holds_resnet(pretrained)):
-        # The early, general filters stay. The last stage would see only 3 x 3 cells, and costs a
-        # third of the time; keeping where features are, on a coarse grid, does better.
-        options = {"frozen_levels": 2, "n_levels": 4, "grid": 3} | options
-        return Configured("resnet18.a1_in1k", **options), False
-    return Configured(FOUNDATION_MODEL, **options), True
-
-
-def warn_if_shrunk(reader: ImageReader, backbone: Any) -> None:
+def warn_if_shrunk(reader: ImageReader, backbone: nn.Module) -> None:
     """Warn if a pretrained network sees photographs at under a quarter of their size."""
     sides = [part.size for part in backbone.children() if isinstance(part, NamedBackbone)]
     seen = min([reader.shape[1:], *sides], key=max)
@@ -53,7 +29,7 @@ def warn_if_shrunk(reader: ImageReader, backbone: Any) -> None:
 
 
 @torch.no_grad()
-def fit_pooling(backbone: Any, rows: Rows, device: torch.device, precision: str) -> None:
+def fit_pooling(backbone: nn.Module, rows: Rows, device: torch.device, precision: str) -> None:
     """Fit a backbone's pooling, if it has any, to a sample of the rows."""
     for part in backbone.to(device).eval().children():
         if isinstance(part, NamedBackbone) and part.pooling is not None:
@@ -62,3 +38,27 @@ def fit_pooling(backbone: Any, rows: Rows, device: torch.device, precision: str)
                 outputs = [part.maps(x) for (x,) in iterate(sample, 16, device)]
             maps = [torch.cat(own).float() for own in zip(*(m for _, m in outputs), strict=True)]
             part.pooling.fit(torch.cat([summary for summary, _ in outputs]), maps)
+
+
+def mirror_keeps_classes(rows: Rows) -> bool:
+    """Say whether no class, like a left arrow, looks like the opposite of its mirror image.
+
+    That shows in what sets a class's mean image apart: it would be mostly antisymmetric.
+    """
+    rows = rows[np.arange(min(len(rows), 2000))]  # rows are in the order of their hashes
+    step = max(1, min(rows.source.shape[1:]) // 16)
+    halves = []
+    for chunk in rows.source.chunks(rows.index):
+        strips = chunk[:, :, ::step].float()
+        pair = [side[..., ::step].flatten(1) for side in (strips, strips.flip(3))]
+        halves.append(np.stack([(pair[0] + s * pair[1]).numpy(force=True) for s in (1, -1)]))
+    parts = np.concatenate(halves, axis=1)  # symmetric and antisymmetric, (2, rows, pixels)
+    parts -= parts.mean(axis=1, keepdims=True)
+    for column in rows.codes.T:
+        for label in np.flatnonzero(np.bincount(column + 1)[1:] > 1):
+            own = parts[:, column == label]
+            noise = own.var(axis=1, ddof=1).sum(axis=1) / own.shape[1]
+            even, odd = np.square(own.mean(axis=1)).sum(axis=1) - noise
+            if odd > max(even, 3 * noise[1]):
+                return False
+    return True

@@ -5,30 +5,47 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from skimbal._inputs import Reader
+from skimbal._inputs import Reader, TableReader
 from skimbal._training import Network
 
 _FEW_ROWS = 512
 
 
 class Inference(nn.Module):
-    """Preprocessing, a network, and what an estimator makes of its logits and embedding."""
+    """Preprocessing, and then ``output``, which uses ``network`` and any further ``parts``.
 
-    def __init__(self, reader: Reader, network: Network, finish: Callable[..., Tensor]) -> None:
+    With ``with_text``, a table's features are followed by its texts' scores.
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        network: Network,
+        output: Callable[[Tensor], Tensor],
+        *parts: nn.Module,
+        with_text: bool = False,
+    ) -> None:
         super().__init__()
-        self.reader, self.network, self.finish = reader, network, finish
-        self.preprocessing = getattr(reader, "features", None)
+        self.reader, self.network, self.output = reader, network, output
+        self.parts, self.preprocessing = nn.ModuleList(parts), getattr(reader, "features", None)
+        self.texts = reader.texts if with_text and isinstance(reader, TableReader) else []
         #: A few rows of a table go through our own layers in float64, so that their results do not
         #: depend on their batch at all. Many rows take float32, which agrees to about 1e-5.
         self.exact = len(reader.shape) == 1 and network.backbone.settings["name"] != "module"
 
     def forward(self, raw: Tensor) -> Tensor:
-        return self.from_features(self.reader.transform(raw))
+        return self.from_features(self.features(raw))
+
+    def features(self, raw: Tensor) -> Tensor:
+        """Return raw rows as the model reads them."""
+        x = self.reader.transform(raw)
+        places = [place for text in self.texts for place in text.places]
+        return torch.cat([x, raw[:, places].to(x.dtype)], dim=1) if places else x
 
     def from_features(self, x: Tensor) -> Tensor:
         """Return the output for rows that are preprocessed already."""
         exact = self.exact and not torch.onnx.is_in_onnx_export() and len(x) <= _FEW_ROWS
-        return self.finish(*self.network.predict(x.double() if exact else x))
+        return self.output(x.double() if exact else x)
 
 
 class Call(nn.Module):

@@ -1,14 +1,13 @@
 """DCLClassifier."""
 
-import copy
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, TransformerMixin
 from sklearn.utils import Tags
@@ -16,25 +15,28 @@ from sklearn.utils._param_validation import StrOptions
 from torch import Tensor
 
 from skimbal import _params
-from skimbal._base._classifier import ClassifierNetwork
-from skimbal._base._data import TrainingData
+from skimbal._base._data import FitArguments, TrainingData
+from skimbal._base._ensemble import CONSTRAINTS, Ensemble
 from skimbal._base._estimator import NumberedFeaturesMixin
-from skimbal._base._supervised import SupervisedEstimator
-from skimbal._dcl._explanation import ShapleyValues
+from skimbal._base._inference import Inference
+from skimbal._base._neural import NeuralEstimator
+from skimbal._dcl._explanation import explainer
 from skimbal._dcl._objective import CurriculumObjective
-from skimbal._decisions import DecisionRule
-from skimbal._device import seeded
-from skimbal._inputs import TableReader, class_counts, group_by_width, labels_of
-from skimbal._params import AUTO, Configured, or_auto, unpack
+from skimbal._decisions import ByClass, DecisionRule, Decisions, HeldOut
+from skimbal._defaults import defaults
+from skimbal._inputs import Bands, labels_of
+from skimbal._members import ClassifierNetwork
+from skimbal._params import AUTO, Configured
+from skimbal._stack import Stack
+from skimbal._typing import Costs, Data, State
+from skimbal._validation import Folds
 from skimbal.losses import CrossEntropy, get_loss
 from skimbal.metrics import mean_balanced_accuracy
 from skimbal.schedulers import SchedulerLike, get_scheduler
 
-_MOST_EXPLAINED = 4096
-
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, SupervisedEstimator):
+class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, NeuralEstimator):
     """A classifier for rare classes, trained on a curriculum from natural to balanced.
 
     It takes binary, multi-class and multi-attribute targets. Rows that the network did not train
@@ -79,9 +81,10 @@ class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, Su
         The cost of predicting column ``j`` for a row of class ``i``. With one, ``predict``
         gives the cheapest decision. Several attributes share one or take a list.
     operating_point : dict, default=None
-        Sets the threshold of a binary target, or of each binary attribute, from held-out scores:
-        one of "recall", "precision", "false_positive_rate" and "alert_rate", and optionally the
-        "confidence" with which it must hold.
+        Sets a threshold from held-out scores. It has one of "recall", "precision",
+        "false_positive_rate" and "alert_rate"; optionally the "confidence" with which that must
+        hold; and optionally the "label" to flag, or a list of them. Without a "label" it flags the
+        rare one of two classes.
     {blend}
     {shared}
 
@@ -94,6 +97,9 @@ class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, Su
         The classes of each attribute.
     class_counts_ : ndarray of shape (n_attributes, n_classes)
         The total weight of each class in training.
+    held_out_proba_ : ndarray or list of ndarray
+        What ``predict_proba`` gives each training row, in the order given, from models that never
+        saw it or its relatives. It is NaN for a row that was not held out.
     {fitted}
 
     Examples
@@ -105,6 +111,8 @@ class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, Su
     True
     """
 
+    n_members: int | str = "auto"
+    blend: str | Sequence[str] | None = "auto"
     sampling_scheduler: SchedulerLike | None = "auto"
     loss_scheduler: SchedulerLike | None = None
     sampling: str = "auto"
@@ -114,23 +122,24 @@ class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, Su
     embedding_size: int | str | None = "auto"
     loss: str | CrossEntropy = "balanced_softmax"
     calibration: bool | str | None = "auto"
-    prior: Any = "auto"
-    class_weight: Any = None
-    cost_matrix: Any = None
-    operating_point: dict[str, float] | None = None
+    prior: ByClass | None = "auto"
+    class_weight: ByClass | None = None
+    cost_matrix: Costs | None = None
+    operating_point: Mapping[str, object] | None = None
 
-    _multi_attribute = True
-    _stored = (*SupervisedEstimator._stored, "attribute_classes_", "class_counts_")
-    _parts: ClassVar[dict[str, Any]] = {
-        **SupervisedEstimator._parts,
+    _method, _network_class, _multi_attribute = "dcl", ClassifierNetwork, True
+    _stored = (*NeuralEstimator._stored, "classes_", "attribute_classes_", "class_counts_")
+    _parts: ClassVar[dict[str, Callable[..., object]]] = {
+        **NeuralEstimator._parts,
         "sampling_scheduler": lambda name: (
             Configured(name) if name == "auto" else get_scheduler(name)
         ),
         "loss_scheduler": get_scheduler,
         "loss": get_loss,
     }
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **SupervisedEstimator._parameter_constraints,
+    _parameter_constraints: ClassVar[dict[str, list[object]]] = {
+        **NeuralEstimator._parameter_constraints,
+        **CONSTRAINTS,
         "sampling_scheduler": [str, Real, callable, Configured, None],
         "loss_scheduler": [str, Real, callable, None],
         "sampling": [StrOptions({"auto", "draw", "select", "over", "under"})],
@@ -146,94 +155,84 @@ class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, Su
         "operating_point": [dict, None],
     }
 
-    def _fit(self, data: TrainingData) -> None:
-        labels, n_classes, loss = data.labels, max(data.labels.sizes), get_loss(self.loss)
+    def _fit(self, given: FitArguments) -> None:
+        data = self._read(given)
+        folds = Folds.of(data.sample, given.groups, self.cv)
+        training = self._learn_columns(data, folds, given)
+        self._learn_classes(training)
+        config = defaults(training.summary(), self._request())
+
+        run, loss = self._start(training, config), get_loss(self.loss)
+        ensemble = Ensemble.of(run, cosine_scale=loss.cosine_scale)
+        triplets = self.loss_scheduler, self.margin, self.n_hard, self.anchors
+        n_classes = max(training.labels.sizes)
+        objective = CurriculumObjective(ensemble.all_rows, n_classes, loss, run.config, *triplets)
+        self._keep(ensemble.train_networks(objective), run)
+        members = ensemble.fit_members(self.net_)
+        self._stack, logits = ensemble.fit_stack(members)
+
+        if logits is not None and (rows := ensemble.scored) is not None:
+            labelled = rows.codes, rows.weights, rows.groups, ensemble.places_among(rows)
+            self._decisions.held_out = HeldOut.of(self._rule().calibrated(logits), *labelled)
+        self._rule().alerts()  # an operating point may prove to be out of reach
+
+    def _learn_classes(self, data: TrainingData) -> None:
+        """Record the classes and their frequencies, and check the parameters that refer to them."""
+        labels = data.labels
         self.attribute_classes_ = labels.classes
-        self.classes_: Any = labels.classes if labels.multi else labels.classes[0]
+        self.classes_: NDArray | list[NDArray] = (
+            labels.classes if labels.multi else labels.classes[0]
+        )
         if set(labels.sizes) == {2} and len(labels.sizes) > 2:  # two would pass for two classes
             self.classes_ = np.arange(len(labels.sizes))
-        self.class_counts_ = class_counts(data.rows.codes, data.rows.weights, n_classes)
-        self._curves = None  # type: ignore[assignment]
-        self._rule()  # a bad prior or cost should fail before training, not after
-        width = or_auto(self.embedding_size, None if self.loss_scheduler is None else 64)
-        if width is None and self.loss_scheduler is not None:
+        self.class_counts_ = data.class_counts(data.rows)
+        valid_counts = None if data.valid is None else data.class_counts(data.valid)
+        self._decisions: Decisions = Decisions.of(
+            labels, self.class_counts_, data.folds.real_counts, valid_counts
+        )
+        DecisionRule(self._decisions, Bands(labels.sizes, None), [], *self._decision_params())
+        if self.embedding_size is None and self.loss_scheduler is not None:
             raise ValueError("The triplets of a loss_scheduler need an embedding_size.")
 
-        with seeded(self.config_.seed):
-            backbone, defaults = self._choose(data)
-            head: dict[str, Any] = {
-                "cosine_scale": loss.cosine_scale,
-                "groups": group_by_width(labels.sizes),
-            }
-            network = ClassifierNetwork(backbone, labels.sizes, defaults.n_members, width, **head)
-        config = self._configure(
-            defaults,
-            sampling=or_auto(self.sampling, "select" if labels.multi else "draw"),
-            sampling_scheduler=self._curriculum(automatic=None if labels.multi else "convex"),
-            embedding_size=width,
-            calibration=bool(self.calibration),
-            blend=or_auto(self.blend, defaults.blend if self.calibration else None),
-        )
-        self._encode_if_frozen(data, backbone)
-        train, valid = self._split(data, wanted=bool(self.calibration))
-        self._screen(data, train, backbone)
-        triplets = self.loss_scheduler, self.margin, self.n_hard, self.anchors
-        objective = CurriculumObjective(
-            data.whole(config.n_members), n_classes, loss, config, *triplets
-        )
-        net = self.net_ = self._new_net(data, network, objective)
-        untrained = net.module if self.cv is None else copy.deepcopy(net.module)
-        net.fit_loop(train, valid=self._monitored(data, valid), checkpoint=self._checkpoint)
-        self._calibrate(data, train, valid if self.calibration else None)
-        self._refit(data, train, untrained)
-        self._rule()  # an operating point may prove to be out of reach
+    def _decision_params(self) -> tuple:
+        return self.prior, self.class_weight, self.cost_matrix, self.operating_point
 
-    def _curriculum(self, automatic: SchedulerLike | None) -> SchedulerLike | None:
-        name, options = unpack(self.sampling_scheduler)
-        chosen = or_auto(name, automatic)
-        return (
-            get_scheduler(1.0 if chosen is None else chosen).set_params(**options)
-            if options
-            else chosen
+    def _rule(self) -> DecisionRule:
+        self._check_fitted()
+        bands, calibrations = self._stack.network.bands, self._stack.calibrations
+        return DecisionRule(self._decisions, bands, calibrations, *self._decision_params())
+
+    def _inference(self, output: Callable[[Tensor], Tensor] | None = None) -> Inference:
+        self._check_fitted()
+        stack, with_text = self._stack, len(self._stack.text_average) > 0
+        return Inference(
+            self.net_.reader, stack.network, output or stack, stack, with_text=with_text
         )
+
+    def _decide_in_torch(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        rule, width = self._rule(), max(self._labels.sizes)
+        codes, proba = rule.decide(logits), rule.probabilities(logits)
+        if not self._labels.multi:
+            return codes[0], proba[0]
+        padded = torch.stack([F.pad(own, (0, width - own.shape[1])) for own in proba], dim=1)
+        return torch.stack(codes, dim=1), padded if isinstance(self.classes_, list) else padded[
+            ..., 1
+        ]
+
+    def _get_state(self) -> State:
+        own = {"stack": self._stack.get_state(), "decisions": self._decisions.get_state()}
+        return super()._get_state() | own
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        self._stack = Stack.from_state(state["stack"], self.net_.module_)
+        self._decisions = Decisions.from_state(state["decisions"], self._labels)
 
     @property
     def _n_features_out(self) -> int:
-        return math.prod(self.net_.module_.embedding_shape)
+        return self._stack.network.n_features_out + len(self._stack.text_average)
 
-    def _finish(self, logits: Tensor, embedding: Tensor) -> Tensor:
-        return self.net_.module_.padded(self._logits(logits, embedding))
-
-    def _logits(self, logits: Tensor, embedding: Tensor) -> Tensor:
-        as_trained = self.prior is None and not isinstance(self.class_weight, str)
-        return logits.mean(1).double() if as_trained else self._calibrated(logits.mean(1))
-
-    def _rule(self) -> DecisionRule:
-        settings = (
-            self.prior,
-            self.class_weight,
-            self.cost_matrix,
-            self.operating_point,
-            self._curves,
-        )
-        return DecisionRule(self._labels, self.class_counts_, *settings)
-
-    def _decide_in_torch(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        rule = self._rule()
-        codes, proba = rule.decide(logits), rule.probabilities(logits)
-        if not self._labels.multi:
-            return codes[:, 0], proba[:, 0]
-        return codes, proba if isinstance(self.classes_, list) else proba[..., 1]
-
-    def _by_attribute(
-        self, step: Callable[[DecisionRule, Tensor], Tensor], X: Any
-    ) -> list[NDArray]:
-        """Return what a step of the decision rule makes of each attribute's logits."""
-        logits, rule, network = self._forward(X, self._logits), self._rule(), self.net_.module_
-        parts = [step(rule.of(band), own) for band, _, own in network.parts(logits)]
-        return [own.numpy() for own in network.bands.by_attribute(parts)]
-
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Data) -> NDArray | list[NDArray]:
         """Return logits under ``prior``; for two classes, the log odds of the second.
 
         Returns
@@ -241,13 +240,13 @@ class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, Su
         ndarray of shape (n_rows,), (n_rows, n_classes) or (n_rows, n_attributes), or a list
             A list holds an array for each attribute, when they are not all binary.
         """
-        scores = self._by_attribute(DecisionRule.scores, X)
+        scores = [own.numpy() for own in self._rule().scores(self._forward(X))]
         if set(self._labels.sizes) == {2}:
             odds = np.stack([own[:, 1] - own[:, 0] for own in scores], axis=1)
             return odds if self._labels.multi else odds[:, 0]
         return scores if self._labels.multi else scores[0]
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Data) -> NDArray | list[NDArray]:
         """Return class probabilities: real frequencies, unless you give a ``prior``.
 
         Returns
@@ -256,22 +255,30 @@ class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, Su
             Three or more binary attributes give the probability of their second class. Others
             give a list with an array for each attribute.
         """
-        proba = self._by_attribute(DecisionRule.probabilities, X)
+        proba = self._rule().probabilities(self._forward(X))
+        return self._as_proba([own.numpy() for own in proba])
+
+    @property
+    def held_out_proba_(self) -> NDArray | list[NDArray]:
+        """The training rows' probabilities, from models that never saw them."""
+        return self._as_proba(self._rule().held_out_probabilities())
+
+    def _as_proba(self, proba: list[NDArray]) -> NDArray | list[NDArray]:
         if not self._labels.multi:
             return proba[0]
         return proba if isinstance(self.classes_, list) else np.stack(proba, axis=1)[..., 1]
 
-    def predict(self, X: Any) -> NDArray:
+    def predict(self, X: Data) -> NDArray:
         """Return the likeliest class under ``prior``, or with a ``cost_matrix`` the cheapest.
 
         Returns
         -------
         ndarray of shape (n_rows,) or (n_rows, n_attributes)
         """
-        codes = self._by_attribute(DecisionRule.decide, X)
-        return self._labels.decode(np.stack(codes, axis=1))
+        codes = self._rule().decide(self._forward(X))
+        return self._labels.decode(torch.stack(codes, dim=1).numpy())
 
-    def explain(self, X: Any, label: Any = None) -> NDArray:
+    def explain(self, X: Data, label: Hashable | Sequence[Hashable] = None) -> NDArray:
         """Return each column's Shapley value: what it adds to ``decision_function``, in log odds.
 
         Added to the score of an average row, which is one constant, they give the row's score.
@@ -282,42 +289,37 @@ class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, Su
         X : table
             The rows.
         label : default=None
-            With more than two classes, one to explain in place of each row's predicted class.
+            The class to explain. By default it is the second of two classes, and otherwise each
+            row's predicted class.
 
         Returns
         -------
         ndarray of shape (n_rows, n_columns)
             For several attributes, there is a last axis for those.
         """
-        inference = self._inference()
         rule = self._rule()
-        reader, sizes = inference.reader, self._labels.sizes
-        if not isinstance(reader, TableReader) or reader.n_features > _MOST_EXPLAINED:
-            raise ValueError(f"explain needs a table of at most {_MOST_EXPLAINED} columns.")
-
-        def scores(x: Tensor) -> Tensor:
-            return rule.scores(inference.from_features(x).cpu()).nan_to_num(neginf=0).to(x.device)
-
-        shapley = ShapleyValues(scores, reader.sources, reader.features.average, reader.n_features)
-
-        def chosen(x: Tensor) -> Tensor:
-            values = shapley(x).unflatten(2, (len(sizes), -1)).cpu()
-            codes = rule.decide(inference.from_features(x).cpu())
-            if label is not None:
-                codes[:] = torch.from_numpy(
-                    self._labels.encode([label] if len(sizes) == 1 else [list(label)], "label")
-                )
-            own = values.take_along_dim(codes[:, None, :, None], dim=3)[..., 0]
-            return torch.where(torch.tensor(sizes) == 2, values[..., 1] - values[..., 0], own)
-
-        values = self._collect(inference, chosen, X).numpy()
+        explain = explainer(self._inference(), self._stack, rule, label)
+        values = self._collect(self._inference(explain), X).numpy()
         return values if self._labels.multi else values[..., 0]
 
-    def transform(self, X: Any) -> NDArray:
-        """Return the layer below the logits, with members and attributes side by side."""
-        return self._as_features(self._forward(X, lambda _, embedding: embedding.flatten(1)))
+    def transform(self, X: Data) -> NDArray:
+        """Return the layer below the logits, with networks and attributes side by side.
 
-    def score(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        The scores of any text columns follow.
+        """
+
+        def features(x: Tensor) -> Tensor:
+            table = self._stack.without_text(x)
+            embedding = self._stack.network.predict(table)[1].flatten(1)
+            return (
+                embedding if table is x else torch.cat([embedding, x[:, table.shape[1] :]], dim=1)
+            )
+
+        return self._as_features(self._collect(self._inference(features), X))
+
+    def score(
+        self, X: Data, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return class-balanced accuracy, averaged over the attributes."""
         return mean_balanced_accuracy(labels_of(X, y), self.predict(X), sample_weight=sample_weight)
 

@@ -1,18 +1,52 @@
 """Shapley values of a table's columns, against its average row."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from skimbal._base._inference import Inference
+from skimbal._decisions import DecisionRule
+from skimbal._inputs import TableReader
+from skimbal._stack import Stack
+
 #: Up to this many columns, every subset is tried.
 MOST_EXACT = 8
 # Beyond, a row costs about this many evaluations, and at least two for each column.
 _N_EVALUATIONS = 220
 _VALUES_AT_ONCE = 2**19
+_MOST_COLUMNS = 4096
+
+
+def explainer(
+    inference: Inference, stack: Stack, rule: DecisionRule, label: Hashable | Sequence[Hashable]
+) -> Callable[[Tensor], Tensor]:
+    """Return the function from a batch to its columns' values, as (rows, columns, attributes)."""
+    reader, labels = inference.reader, rule.decisions.labels
+    if not isinstance(reader, TableReader) or reader.n_features > _MOST_COLUMNS:
+        raise ValueError(f"explain needs a table of at most {_MOST_COLUMNS} columns.")
+    sources = np.array([*reader.sources, *(t.column for t in inference.texts for _ in t.places)])
+    average = torch.cat([reader.features.average.cpu(), torch.tensor(stack.text_average).float()])
+    named = None if label is None else labels.encode(np.array([label], dtype=object), "label")[0]
+
+    def scores(x: Tensor) -> Tensor:
+        return torch.cat(rule.scores(inference.from_features(x).cpu()), dim=1).to(x.device)
+
+    shapley = ShapleyValues(scores, sources, average, reader.n_features)
+
+    def explain(x: Tensor) -> Tensor:
+        predicted, explained = rule.decide(inference.from_features(x).cpu()), []
+        for j, values in enumerate(shapley(x.float()).cpu().split(labels.sizes, dim=2)):
+            if values.shape[2] == 2:  # each class's score is its lead over the other
+                values, predicted[j] = values - values.flip(2), torch.ones_like(predicted[j])
+            codes = predicted[j] if named is None else torch.full_like(predicted[j], named[j])
+            explained.append(values.take_along_dim(codes[:, None, None], dim=2))
+        return torch.cat(explained, dim=2)
+
+    return explain
 
 
 def coalitions(n_columns: int) -> tuple[NDArray, NDArray]:

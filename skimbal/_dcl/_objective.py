@@ -1,8 +1,7 @@
 """The loss of dynamic curriculum learning: classification plus scheduled triplets."""
 
 from collections.abc import Callable
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
 
 import numpy as np
 import torch
@@ -10,8 +9,8 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from skimbal._base._classifier import ClassifierNetwork, ClassifierObjective
 from skimbal._inputs import class_counts, curriculum_weights
+from skimbal._members import ClassifierNetwork, ClassifierObjective
 from skimbal._training import Rows, TrainConfig
 from skimbal.losses import CrossEntropy, easy_anchor_triplet_loss, selective_weights, target_counts
 from skimbal.schedulers import SchedulerLike, get_scheduler
@@ -35,7 +34,9 @@ class CurriculumObjective(ClassifierObjective):
         self.sampling_scheduler = get_scheduler(config.sampling_scheduler)
         self.loss_scheduler = get_scheduler(loss_scheduler, p=0.3, eps=0.1)
         self.sampling = config.sampling if self.sampling_scheduler else "draw"
-        self.mining: dict[str, Any] = {"margin": margin, "n_hard": n_hard, "anchors": anchors}
+        self.triplet_loss = partial(
+            easy_anchor_triplet_loss, margin=margin, n_hard=n_hard, anchors=anchors
+        )
         one_column = self.n_members == 1 and rows.codes.shape[1] == 1
         self.plain = one_column and type(loss) is CrossEntropy and self.sampling != "select"
 
@@ -75,7 +76,7 @@ class CurriculumObjective(ClassifierObjective):
             losses.append(self.loss(own, labels, shown, weight))
             if self.triplet_weight:
                 layers = embedding[:, :, band.attributes].flatten(1, 2)
-                triplets.append(easy_anchor_triplet_loss(layers, own, labels, **self.mining))
+                triplets.append(self.triplet_loss(layers, own, labels))
         classification = reduce(torch.add, losses)
         if not triplets:
             return classification, classification, torch.zeros_like(classification)

@@ -1,12 +1,13 @@
 """Thresholds that meet a target, from held-out scores."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pandas.api.types import is_list_like
 from scipy.special import betaincinv
 from scipy.stats import hypergeom
 
@@ -14,66 +15,85 @@ _MEASURES = ("recall", "precision", "false_positive_rate", "alert_rate")
 _MOST_POINTS = 1000
 
 
-def check_operating_point(point: Any) -> tuple[str, float, float | None]:
-    """Return the measure, its target and any confidence."""
-    given = dict(point) if isinstance(point, Mapping) else {}
-    confidence = given.pop("confidence", None)
-    if len(given) != 1 or not given.keys() <= set(_MEASURES):
-        raise ValueError(
-            f'operating_point needs one of {_MEASURES}, and may have "confidence"; got {point!r}.'
+class OperatingPoint(NamedTuple):
+    """The ``operating_point`` parameter, checked."""
+
+    measure: str
+    target: float
+    confidence: float | None
+    #: The classes to flag; none for the rare one.
+    labels: tuple[Hashable, ...]
+
+    @classmethod
+    def read(cls, point: object) -> Self:
+        given = dict(point) if isinstance(point, Mapping) else {}
+        confidence, label = given.pop("confidence", None), given.pop("label", None)
+        if len(given) != 1 or not given.keys() <= set(_MEASURES):
+            raise ValueError(
+                f'operating_point needs one of {_MEASURES}, and may have "confidence" and "label"; '
+                f"got {point!r}."
+            )
+        ((measure, target),) = given.items()
+        if not isinstance(target, Real) or not 0 <= float(target) <= 1:
+            raise ValueError(f"The {measure} of operating_point must be in [0, 1]; got {target!r}.")
+        if confidence is not None and not (
+            isinstance(confidence, Real) and 0 < float(confidence) < 1
+        ):
+            raise ValueError(f"The confidence must be between 0 and 1; got {confidence!r}.")
+        labels = () if label is None else tuple(label) if is_list_like(label) else (label,)
+        if label is not None and not labels:
+            raise ValueError('The "label" of operating_point is an empty list.')
+        return cls(
+            measure, float(target), None if confidence is None else float(confidence), labels
         )
-    ((measure, target),) = given.items()
-    if not isinstance(target, Real) or not 0 <= float(target) <= 1:
-        raise ValueError(f"The {measure} of operating_point must be in [0, 1]; got {target!r}.")
-    if confidence is not None and not (isinstance(confidence, Real) and 0 < float(confidence) < 1):
-        raise ValueError(f"The confidence must be between 0 and 1; got {confidence!r}.")
-    return measure, float(target), None if confidence is None else float(confidence)
+
+    @property
+    def needs_prevalence(self) -> bool:
+        return self.measure in ("precision", "alert_rate")
+
+
+def effective_size(weights: NDArray, units: NDArray) -> int:
+    """Return how many independent rows of equal weight would be as good evidence (Kish 1965)."""
+    by_unit = np.bincount(units, weights / weights.max())
+    return int(by_unit.sum() ** 2 / np.square(by_unit).sum() + 1e-6)
 
 
 @dataclass
 class HeldOutCurve:
-    """What flagging the rows above each threshold did to held-out rows of a binary target."""
+    """What flagging the rows above each threshold did to held-out rows."""
 
-    #: The number of the class that is flagged, and its share of all rows.
-    positive: int
+    #: The share of all rows that should be flagged: the positive ones.
     prevalence: float
-    #: Falling log odds of that class, each between two held-out scores.
+    #: Falling log odds, each between two held-out scores.
     thresholds: NDArray
     recall: NDArray
     false_positive_rate: NDArray
-    #: How many independent rows, or groups, each class had, and both.
+    #: How many independent rows the positive ones are worth, and the others, and both.
     n_positive: int
     n_negative: int
     n_rows: int
 
     @classmethod
     def from_scores(
-        cls,
-        odds: NDArray,
-        codes: NDArray,
-        weights: NDArray,
-        units: NDArray,
-        counts: NDArray,
-        positive: int,
+        cls, odds: NDArray, positive: NDArray, weights: NDArray, units: NDArray, prevalence: float
     ) -> Self | None:
-        """Return the curve of the second class's log odds, if both classes were held out."""
-        hit, miss = codes == positive, codes == 1 - positive
-        if not hit.any() or not miss.any():
+        """Return the curve of these log odds, if there are both positive and other rows."""
+        sides = weights * positive, weights * ~positive
+        if not all(side.any() for side in sides):
             return None
-        scores, place = np.unique((-odds if positive else odds)[hit | miss], return_inverse=True)
-        rates = [
-            np.r_[0, np.bincount(place, (weights * own)[hit | miss]).cumsum()]
-            for own in (hit, miss)
-        ]
+        scores, place = np.unique(-odds.astype(float), return_inverse=True)
+        rates = [np.r_[0, np.bincount(place, side).cumsum()] for side in sides]
         recall, false_rate = (rate / rate[-1] for rate in rates)
         thresholds = -np.r_[scores[0] - 1, (scores[1:] + scores[:-1]) / 2, scores[-1] + 1]
         # Points are kept evenly along the curve, and densely where few rows are flagged.
         way = recall + false_rate + np.log(np.arange(1, len(recall) + 1)) / 10
         kept = np.unique(np.searchsorted(way, np.linspace(0, way[-1], _MOST_POINTS)))
         kept = kept if len(way) > _MOST_POINTS else np.arange(len(way))
-        sizes = (len(np.unique(units[own])) for own in (hit, miss, hit | miss))
-        prevalence = float(counts[positive] / counts.sum())
-        return cls(positive, prevalence, thresholds[kept], recall[kept], false_rate[kept], *sizes)
+        as_served = (
+            prevalence * sides[0] / rates[0][-1] + (1 - prevalence) * sides[1] / rates[1][-1]
+        )
+        sizes = (effective_size(own, units) for own in (*sides, as_served))
+        return cls(prevalence, thresholds[kept], recall[kept], false_rate[kept], *sizes)
 
     @property
     def alert_rate(self) -> NDArray:
@@ -86,8 +106,7 @@ class HeldOutCurve:
     def choose(self, measure: str, target: float, confidence: float | None) -> int:
         """Return the point that meets a target, and is otherwise best."""
         # Each is a share of some number of trials that must be high enough.
-        n: Any
-        share, goal, n, kind = {
+        trials: dict[str, tuple[NDArray, float, int | NDArray, str]] = {
             "recall": (self.recall, target, self.n_positive, "rare rows"),
             "precision": (self.precision, target, self._n_flagged(), "flagged rows"),
             "false_positive_rate": (
@@ -97,7 +116,8 @@ class HeldOutCurve:
                 "common rows",
             ),
             "alert_rate": (1 - self.alert_rate, 1 - target, self.n_rows, "rows"),
-        }[measure]
+        }
+        share, goal, n, kind = trials[measure]
         request = f"A {measure} of {target:g}" + (
             f" with confidence {confidence:g}" if confidence else ""
         )
@@ -133,4 +153,6 @@ class HeldOutCurve:
         return int(met[0] if measure == "recall" else met[-1])
 
     def _n_flagged(self) -> NDArray:
-        return self.recall * self.n_positive + self.false_positive_rate * self.n_negative
+        """Return the flagged rows in the largest sample that held-out rows of both kinds cover."""
+        shares = np.maximum([self.prevalence, 1 - self.prevalence], 1e-300)
+        return self.alert_rate * np.min([self.n_positive, self.n_negative] / shares)

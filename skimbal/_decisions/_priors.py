@@ -1,24 +1,29 @@
 """Priors and class weights, which apply at prediction time."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from skimbal._inputs import Labels
 
+#: A number for each class, or a word for some; or a list of those, one for each attribute.
+ByClass: TypeAlias = str | Mapping[Hashable, float] | ArrayLike | Sequence[Mapping[Hashable, float]]
 
-def log_prior(prior: Any, class_weight: Any, labels: Labels, counts: NDArray) -> NDArray:
+
+def log_prior(
+    prior: ByClass, class_weight: ByClass | None, labels: Labels, counts: NDArray
+) -> NDArray:
     """Return the log of prior times class weight, with shape (attributes, classes)."""
     if isinstance(class_weight, str):  # "balanced": whatever evens the prior out
         return np.zeros(counts.shape)
     if isinstance(prior, str):
         shares = np.ones(counts.shape) if prior == "balanced" else counts
     else:
-        shares = _by_class("prior", prior, labels, missing=None)
+        shares = class_table("prior", prior, labels, missing=None)
     if class_weight is not None:
-        shares = shares * _by_class("class_weight", class_weight, labels, missing=1.0)
+        shares = shares * class_table("class_weight", class_weight, labels, missing=1.0)
     return np.log(np.maximum(shares / shares.max(axis=1, keepdims=True), 1e-300))
 
 
@@ -43,7 +48,7 @@ def class_values(name: str, given: Any, classes: NDArray, missing: float | None)
 def for_each_attribute(name: str, given: Any, labels: Labels, ndim: int) -> list[Any]:
     """Return a setting for each attribute, from one that they share or a list of their own."""
     n = len(labels.classes)
-    first: Any = given[0] if isinstance(given, (list, tuple, np.ndarray)) and len(given) else None
+    first = given[0] if isinstance(given, (list, tuple, np.ndarray)) and len(given) else ""
     if not labels.multi or not (isinstance(first, Mapping) or np.ndim(first) == ndim):
         return [given] * n
     if len(given) != n:
@@ -51,7 +56,8 @@ def for_each_attribute(name: str, given: Any, labels: Labels, ndim: int) -> list
     return list(given)
 
 
-def _by_class(name: str, given: Any, labels: Labels, missing: float | None) -> NDArray:
+def class_table(name: str, given: ByClass, labels: Labels, missing: float | None) -> NDArray:
+    """Return ``class_values`` for every attribute, with shape (attributes, classes)."""
     table = np.zeros((len(labels.classes), max(labels.sizes)))
     settings = for_each_attribute(name, given, labels, ndim=1)
     for row, setting, classes in zip(table, settings, labels.classes, strict=True):

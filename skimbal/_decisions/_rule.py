@@ -1,18 +1,20 @@
-"""Probabilities and decisions from logits that are calibrated for equally frequent classes."""
+"""Probabilities and decisions from a model's logits."""
 
-import copy
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import softmax
 from torch import Tensor
 
-from skimbal._decisions._operating_point import HeldOutCurve, check_operating_point
-from skimbal._decisions._priors import for_each_attribute, log_prior
-from skimbal._inputs import Band, Labels
+from skimbal._decisions._calibration import Calibration
+from skimbal._decisions._evidence import Alert, Decisions, log_odds
+from skimbal._decisions._operating_point import OperatingPoint
+from skimbal._decisions._priors import ByClass, class_table, for_each_attribute, log_prior
+from skimbal._inputs import Bands
 from skimbal._params import or_auto
+from skimbal._typing import Costs
 from skimbal.costs import align_costs
 
 # How far below the likeliest class a class with no training rows is put.
@@ -20,124 +22,118 @@ _NEVER_SEEN = 30.0
 
 
 class DecisionRule:
-    """The parameters that act at prediction time. Logits are (rows, attributes, classes)."""
+    """The parameters that act at prediction time.
+
+    Its methods take logits as ``bands`` lays them out, and return a tensor for each attribute.
+    """
 
     def __init__(
         self,
-        labels: Labels,
-        counts: NDArray,
-        prior: Any = "auto",
-        class_weight: Any = None,
-        cost_matrix: Any = None,
-        operating_point: Mapping[str, float] | None = None,
-        curves: list[HeldOutCurve | None] | None = None,
+        decisions: Decisions,
+        bands: Bands,
+        calibrations: Sequence[Calibration],
+        prior: ByClass | None = "auto",
+        class_weight: ByClass | None = None,
+        cost_matrix: Costs | None = None,
+        operating_point: Mapping[str, object] | None = None,
     ) -> None:
-        automatic = isinstance(prior, str) and prior == "auto"
-        prior = or_auto(prior, "balanced" if cost_matrix is None else "empirical")
-        if isinstance(prior, str) and prior not in ("balanced", "empirical"):
+        self.decisions, self.bands, self.calibrations = decisions, bands, calibrations
+        labels, counts = decisions.labels, decisions.counts
+        #: Whether the logits stay as the networks were trained to give them.
+        self.as_trained = prior is None and not isinstance(class_weight, str)
+        #: The frequencies that the user has stated, if any.
+        self.stated: NDArray | None = None
+        if prior is not None and not isinstance(prior, str):
+            self.stated = class_table("prior", prior, labels, missing=None)
+        elif prior not in (None, "auto", "balanced", "empirical"):
             raise ValueError(f'prior must be "auto", "balanced" or "empirical"; got {prior!r}.')
-        prior = "balanced" if prior is None else prior
-        self.shift = torch.from_numpy(log_prior(prior, class_weight, labels, counts))
-        self.real_shift = self.shift
-        if automatic:
-            self.real_shift = torch.from_numpy(log_prior("empirical", None, labels, counts))
-        self.spare = np.arange(counts.shape[1]) >= np.array(labels.sizes)[:, None]
-        self.seen = counts > 0
-        self.costs = None
+        assumed = or_auto(prior, "balanced" if cost_matrix is None else "empirical")
+        assumed = "balanced" if assumed is None else assumed
+        self.shift = self.real_shift = log_prior(assumed, class_weight, labels, counts)
+        if isinstance(prior, str) and prior == "auto":
+            self.real_shift = log_prior("empirical", None, labels, counts)
+        self.costs: list[NDArray] = []
         if cost_matrix is not None:
-            self.costs = np.zeros((*counts.shape, counts.shape[1]))
             matrices = for_each_attribute("cost_matrix", cost_matrix, labels, ndim=2)
-            for table, matrix, classes in zip(self.costs, matrices, labels.classes, strict=True):
-                table[: len(classes), : len(classes)] = align_costs(matrix, classes)
-        if operating_point is not None:
-            request = check_operating_point(operating_point)
+            self.costs = list(map(align_costs, matrices, labels.classes))
+        self.point = None if operating_point is None else OperatingPoint.read(operating_point)
+        if self.point is not None:
             if cost_matrix is not None:
                 raise ValueError(
                     "operating_point and cost_matrix both set the threshold. Give one."
                 )
-            if 2 not in labels.sizes:
-                raise ValueError(f"operating_point needs two classes; y has {labels.sizes[0]}.")
-            if curves is not None:  # which a fit that is only checking its settings lacks
-                self._move_thresholds(request, curves, labels.sizes)
+            decisions.check(self.point, self.stated)
 
-    def _move_thresholds(
-        self,
-        request: tuple[str, float, float | None],
-        curves: list[HeldOutCurve | None],
-        sizes: list[int],
-    ) -> None:
-        self.shift = self.shift.clone()
-        for j in np.flatnonzero(np.array(sizes) == 2).tolist():
-            curve = curves[j] if curves else None
-            which = f"Attribute {j}: " if len(sizes) > 1 else ""
-            if curve is None:
-                raise ValueError(
-                    f"{which}operating_point needs held-out scores of both classes, and the model "
-                    "has none. Fit it with calibration, on at least 3 rare rows or groups."
-                )
-            try:
-                threshold = curve.thresholds[curve.choose(*request)]
-            except ValueError as error:
-                raise ValueError(f"{which}{error}") from None
-            self.shift[j] = 0
-            self.shift[j, curve.positive] = -threshold
+    def alerts(self) -> dict[int, Alert]:
+        """Return the thresholds of the operating point, or raise if it is out of reach."""
+        return {} if self.point is None else self.decisions.alerts(self.point, self.stated)
 
-    def of(self, band: Band) -> Self:
-        """Return the rule for some attributes alone."""
-        rule = copy.copy(self)
-        for name in ("shift", "real_shift", "spare", "seen"):
-            setattr(rule, name, band.of(getattr(self, name)))
-        if self.costs is not None:
-            rule.costs = band.of(self.costs)[..., : max(band.sizes)]
-        return rule
+    def threshold(self, attribute: int) -> float:
+        """Return the balanced log odds above which an attribute's rare class is predicted."""
+        if attribute in self.alerts():
+            return self.alerts()[attribute].threshold
+        rare = int(self.decisions.flagged(attribute, None, self.stated).argmax())
+        threshold = self.shift[attribute, 1 - rare] - self.shift[attribute, rare]
+        if self.costs:
+            costs = self.costs[attribute]
+            regret = np.maximum(costs[[0, 1], [1, 0]] - costs.diagonal(), 1e-300)
+            threshold += np.log(regret[1 - rare] / regret[rare])
+        return float(threshold)
 
-    def scores(self, logits: Tensor) -> Tensor:
-        """Return the logits under the prior that decisions assume."""
-        return self._among_seen(logits + self.shift)
+    def calibrated(self, logits: Tensor) -> list[Tensor]:
+        """Return logits that are calibrated for equally frequent classes."""
+        return self._shifted(logits, np.zeros_like(self.shift), as_trained=False)
 
-    def _among_seen(self, logits: Tensor) -> Tensor:
-        if self.seen.all():
-            return logits
-        seen, gap = torch.tensor(self.seen), torch.tensor(np.where(self.spare, np.inf, _NEVER_SEEN))
-        best = torch.where(seen, logits, -torch.inf).amax(2, keepdim=True)
-        return torch.where(seen, logits, best - gap)
-
-    def threshold(self, attribute: int, positive: int) -> float:
-        """Return the balanced log odds of a class above which a binary attribute takes it."""
-        threshold = float(self.shift[attribute, 1 - positive] - self.shift[attribute, positive])
-        if self.costs is None:
-            return threshold
-        regret = np.maximum(
-            self.costs[attribute, [0, 1], [1, 0]] - self.costs[attribute].diagonal()[:2], 1e-300
-        )
-        return threshold + float(np.log(regret[1 - positive] / regret[positive]))
-
-    def probabilities(self, logits: Tensor) -> Tensor:
+    def probabilities(self, logits: Tensor) -> list[Tensor]:
         """Return the classes' probabilities."""
-        return self._among_seen(logits + self.real_shift).softmax(2)
+        return [own.softmax(1) for own in self._shifted(logits, self.real_shift, self.as_trained)]
 
-    def decide(self, logits: Tensor) -> Tensor:
-        """Return the number of the likeliest class, or with costs of the cheapest."""
-        if self.costs is None:
-            return self.scores(logits).argmax(2)
-        expected = (self.scores(logits).softmax(2)[:, :, None] @ torch.tensor(self.costs))[:, :, 0]
-        return torch.where(torch.tensor(self.spare), torch.inf, expected).argmin(2)
+    def held_out_probabilities(self) -> list[NDArray]:
+        """Return the probabilities of the fit's rows when they were held out, or else NaN."""
+        held_out, proba = self.decisions.held_out, []
+        if held_out is None:
+            raise AttributeError("This model was fitted with no held-out scores.")
+        for logits, shift in zip(held_out.logits, self.real_shift, strict=True):
+            own = softmax(logits + shift[: logits.shape[1]], axis=1)
+            proba.append(np.where(held_out.places[:, None] < 0, np.nan, own[held_out.places]))
+        return proba
+
+    def scores(self, logits: Tensor) -> list[Tensor]:
+        """Return the logits that decisions go by."""
+        scores = self._shifted(logits, self.shift, self.as_trained)
+        if alerts := self.alerts():
+            balanced = self.calibrated(logits)
+            for attribute, alert in alerts.items():
+                scores[attribute] = _at_threshold(scores[attribute], balanced[attribute], alert)
+        return scores
+
+    def decide(self, logits: Tensor) -> list[Tensor]:
+        """Return the number of the class with the highest score, or with costs the cheapest."""
+        if not self.costs:
+            return [own.argmax(1) for own in self.scores(logits)]
+        pairs = zip(self.scores(logits), self.costs, strict=True)
+        return [(own.softmax(1) @ torch.tensor(costs).to(own)).argmin(1) for own, costs in pairs]
+
+    def _shifted(self, logits: Tensor, shift: NDArray, as_trained: bool) -> list[Tensor]:
+        parts, seen = [], self.decisions.counts > 0
+        by_band = zip(self.bands, self.calibrations, self.bands.split(logits), strict=True)
+        for band, calibration, own in by_band:
+            own = (own.double() if as_trained else calibration(own)) + torch.tensor(band.of(shift))
+            parts.append(_among_seen(own, band.of(seen)))
+        return self.bands.by_attribute(parts)
 
 
-def held_out_curves(
-    logits: Tensor,
-    codes: NDArray,
-    weights: NDArray,
-    units: NDArray,
-    labels: Labels,
-    counts: NDArray,
-) -> list[HeldOutCurve | None]:
-    """Return a curve for each binary attribute, from calibrated held-out logits."""
-    odds, curves = (logits[..., 1] - logits[..., 0]).numpy(), []
-    for j, classes in enumerate(labels.classes):
-        # Among numbers the second class is the positive one by custom, unless the first is rare.
-        customary = classes.dtype.kind in "biuf"
-        first = counts[j, 0] < counts[j, 1] / (2 if customary else 1) and not labels.multi
-        scores = odds[:, j], codes[:, j], weights, units, counts[j], int(not first)
-        curves.append(HeldOutCurve.from_scores(*scores) if len(classes) == 2 else None)
-    return curves
+def _among_seen(logits: Tensor, seen: NDArray) -> Tensor:
+    if seen.all():
+        return logits
+    best = torch.where(torch.tensor(seen), logits, -torch.inf).amax(2, keepdim=True)
+    return torch.where(torch.tensor(seen), logits, best - _NEVER_SEEN)
+
+
+def _at_threshold(scores: Tensor, balanced: Tensor, alert: Alert) -> Tensor:
+    """Move the flagged classes, so that the best of them leads by the odds' excess over it."""
+    flagged = torch.tensor(alert.flagged)
+    best_flagged = torch.where(flagged, scores, -torch.inf).amax(1)
+    best_other = torch.where(flagged, -torch.inf, scores).amax(1)
+    excess = log_odds(balanced, alert.flagged, alert.shares) - alert.threshold
+    return scores + flagged * (excess - (best_flagged - best_other))[:, None]

@@ -1,7 +1,7 @@
 """The one entrance for data.
 
 ``new_reader`` makes a :class:`Reader` for any ``X``. It opens that and later data as a
-:class:`Source` of raw rows, and transforms those for a network. A :class:`Splitter` holds some out.
+:class:`Source` of raw rows, and transforms those for a network.
 """
 
 from skimbal._inputs._attribute_table import read_attribute_table
@@ -13,13 +13,16 @@ from skimbal._inputs._entrance import (
     new_reader,
     open_data,
     reader_from_state,
+    table_of,
     take_rows,
 )
 from skimbal._inputs._frames import check_column_names, series_of
 from skimbal._inputs._images import ImageReader
-from skimbal._inputs._items import is_path
+from skimbal._inputs._items import as_array, is_path
 from skimbal._inputs._rows import (
+    count_copies,
     curriculum_weights,
+    distinct_rows,
     draw_rows,
     epoch_length,
     matrix_keys,
@@ -35,9 +38,14 @@ from skimbal._inputs._sources import (
     TensorSource,
     flattened,
 )
-from skimbal._inputs._splits import Splitter, assign_folds, hold_out, read_groups, read_roles
-from skimbal._inputs._tables import TableReader, as_table
-from skimbal._inputs._targets import Labels, class_counts, label_columns, read_targets
+from skimbal._inputs._tables import ScoredText, TableReader, as_table
+from skimbal._inputs._targets import (
+    Labels,
+    class_counts,
+    label_columns,
+    read_targets,
+    real_class_counts,
+)
 
 __all__ = [
     "ABSENT",
@@ -48,22 +56,23 @@ __all__ = [
     "ImageReader",
     "Labels",
     "Reader",
+    "ScoredText",
     "Source",
-    "Splitter",
     "TableReader",
     "TensorSource",
+    "as_array",
     "as_pixel_table",
     "as_table",
-    "assign_folds",
     "check_column_names",
     "class_counts",
+    "count_copies",
     "curriculum_weights",
     "describe_columns",
+    "distinct_rows",
     "draw_rows",
     "epoch_length",
     "flattened",
     "group_by_width",
-    "hold_out",
     "is_path",
     "label_columns",
     "labels_of",
@@ -72,13 +81,13 @@ __all__ = [
     "new_reader",
     "open_data",
     "read_attribute_table",
-    "read_groups",
-    "read_roles",
     "read_targets",
     "read_weights",
     "reader_from_state",
+    "real_class_counts",
     "robust_statistics",
     "series_of",
     "soft_clip",
+    "table_of",
     "take_rows",
 ]

@@ -28,6 +28,7 @@ from skimbal._inputs._rows import read_weights
 from skimbal._inputs._sources import Reader, Source, flattened
 from skimbal._inputs._tables import TableReader, as_table
 from skimbal._inputs.columns import is_vector
+from skimbal._typing import Data
 
 _WRAPPED = (torch.Tensor, np.ma.MaskedArray)
 
@@ -79,6 +80,11 @@ def open_data(
     if isinstance(reader, TableReader):
         reader.warn_of_drift(data, source)
     return source
+
+
+def table_of(X: Data) -> Data:
+    """Return what is known to be a table in the form that ``new_reader`` returns."""
+    return _classify(without_arrow(X), None, paths_are_text=True)[0]
 
 
 def describe_columns(reader: Reader, names: NDArray | None) -> pd.DataFrame:

@@ -65,16 +65,23 @@ def _shifts(n: int) -> NDArray[np.uint32]:
     return np.random.default_rng(0).integers(2**32, size=n, dtype=np.uint32)
 
 
-def merge_rows(keys: NDArray, codes: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
-    """Merge rows with equal keys and labels, and return one of each with their total weight.
+def distinct_rows(keys: NDArray, codes: NDArray) -> tuple[NDArray, NDArray]:
+    """Return the first of all rows with equal keys and codes, and each row's place among those.
 
-    The result is sorted by key. So a fit does not depend on the order of its rows, a whole
-    weight equals that many copies, and no copy can fall on the other side of a split.
+    They are sorted by key, so the order of the rows that were given plays no part.
     """
     order = np.lexsort((*codes.T, keys))
     keys, codes = keys[order], codes[order]
     new = np.r_[True, (keys[1:] != keys[:-1]) | (codes[1:] != codes[:-1]).any(axis=1)]
-    return order[new], np.add.reduceat(weights[order], np.flatnonzero(new))
+    places = np.empty_like(order)
+    places[order] = np.cumsum(new) - 1
+    return order[new], places
+
+
+def merge_rows(keys: NDArray, codes: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
+    """Return the distinct rows, each with the total weight of its copies."""
+    index, places = distinct_rows(keys, codes)
+    return index, np.bincount(places, weights)
 
 
 def count_copies(weights: NDArray) -> NDArray:

@@ -20,6 +20,7 @@ from skimbal._inputs._sources import ArraySource, Reader, Source
 from skimbal._inputs._teacher import Teacher
 from skimbal._inputs.columns import (
     MANY,
+    MOST_ONE_HOT,
     Category,
     Column,
     NGrams,
@@ -32,8 +33,8 @@ from skimbal._inputs.columns import (
 
 #: The columns of a wider sparse matrix are added together into this many.
 FOLDED_WIDTH = 2**14
-# A column with more categories than the first has one-hot features for only the second.
-_ALL_ONE_HOT, _SOME_ONE_HOT = 256, 32
+# A column with effects has one-hot features for only this many of its categories.
+_SOME_ONE_HOT = 32
 # So many rows of a batch are compared with training, in tables of up to so many columns.
 _N_WATCHED_ROWS, _MOST_WATCHED_COLUMNS = 128, 256
 _PLAIN = Column([Number()], numeric=True)
@@ -156,13 +157,6 @@ class TableReader(Reader):
         return any(column.learned for column in self.rules.values())
 
     @property
-    def is_mostly_text(self) -> bool:
-        """Whether free text gives at least half of the features that vary smoothly."""
-        texts = [text.column for text in self.texts if text.prose or self.has_only_text]
-        smooth = self.sources[self.features.continuous.numpy(force=True)]
-        return bool(texts) and 2 * np.isin(smooth, texts).sum().item() >= len(smooth)
-
-    @property
     def texts(self) -> list[ScoredText]:
         """The columns that are read by their n-grams."""
         scores = {place: slot.reading for place, slot in self._slots.items() if slot.is_score}
@@ -277,10 +271,8 @@ class TableReader(Reader):
         for place, (j, reading, is_score) in self._slots.items():
             if not isinstance(reading, Category) or is_score:
                 continue
-            n = min(reading.n_codes, _ALL_ONE_HOT)
-            if reading.n_codes > _ALL_ONE_HOT and self.extras:
-                n = _SOME_ONE_HOT
-            if reading.needs_teacher and self.rules[j].numeric and self.rules[j].find(Number):
+            n = min(reading.n_codes, _SOME_ONE_HOT if reading.n_scores else MOST_ONE_HOT)
+            if reading.n_scores and self.rules[j].numeric and self.rules[j].find(Number):
                 n = 0  # these may well be amounts, for which the effect is enough
             marks += [(place, code) for code in range(n)]
         return marks

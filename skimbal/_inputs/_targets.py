@@ -92,6 +92,15 @@ def class_counts(codes: NDArray, weights: NDArray, n_classes: int) -> NDArray:
     return np.stack([np.bincount(column + 1, weights, n_classes + 1)[1:] for column in codes.T])
 
 
+def real_class_counts(codes: NDArray, weights: NDArray) -> NDArray:
+    """Return ``class_counts``, but count rows where the weights only lift the rarer classes."""
+    n_classes = codes.max() + 1
+    n_rows, mass, squares = (class_counts(codes, weights**power, n_classes) for power in range(3))
+    by_class_alone = np.isclose(mass**2, n_rows * squares, rtol=1e-9, atol=0).all(axis=1)
+    evener = mass.max(axis=1) * n_rows.sum(axis=1) < n_rows.max(axis=1) * mass.sum(axis=1)
+    return np.where((by_class_alone & evener)[:, None], n_rows, mass)
+
+
 def _complete_binary(classes: list[NDArray]) -> list[NDArray]:
     """Give a yes/no attribute both classes, even if it shows only one."""
     values = [set(found.tolist()) for found in classes]

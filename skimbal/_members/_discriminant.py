@@ -1,76 +1,34 @@
 """Shrunk linear discriminant analysis, solved apart for each block of features and each fold."""
 
-from typing import Self
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
-from skimbal._members._weights import blend_weights
+from skimbal._members._member import Candidate, Linear, Task
 from skimbal._scatter import class_means, mean_variance, scatter, shrinkage, solve_directions
 from skimbal._training import Rows
 
-# The features of at most this many values are solved for.
-_MOST_VALUES = 2**26
+
+def fit_discriminants(task: Task) -> list[Candidate]:
+    """Return a member for each block of features: the mean of the models' solutions."""
+    starts = np.cumsum([0, *task.blocks[:-1]]).tolist()
+    return [_fit_block(task, *block) for block in zip(starts, task.blocks, strict=True)]
 
 
-class Discriminant(nn.Module):
-    """From features to balanced logits of shape (batch, attributes, classes)."""
+def _fit_block(task: Task, start: int, width: int) -> Candidate:
+    X, several = task.X[:, start : start + width], len(task.blocks) > 1
+    weights, biases = (part.numpy() for part in _solve(X, task.train, max(task.sizes), several))
 
-    #: Its share of a blend before any held-out row is seen, and the doubt about the log of that.
-    prior, doubt = 0.6, 1.5
-    weight: Tensor
-    bias: Tensor
+    def mean_of(models: slice) -> Linear:
+        return Linear(weights[models].mean(axis=0), biases[models].mean(axis=0), np.array(start))
 
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("weight", weight)
-        self.register_buffer("bias", bias)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (x @ self.weight.to(x.dtype)).unflatten(1, self.bias.shape) + self.bias
-
-    @classmethod
-    def fit(
-        cls, train: Rows, valid: Rows | None, sizes: list[int], blocks: list[int], seed: int
-    ) -> tuple[Self, Tensor | None]:
-        """Return the mean of the members' solutions, and each held-out row's logits."""
-        if len(train) * train.shape[1] > _MOST_VALUES:
-            train = train.subsample_per_class(_MOST_VALUES // train.shape[1] // max(4, max(sizes)))
-        X, n_classes = train.features(), max(sizes)
-        solved = [
-            _solve(part, train, n_classes, len(blocks) > 1) for part in X.split(blocks, dim=1)
-        ]
-        factors, held_out = np.full(len(blocks), 2 / len(blocks)), None
-        if valid is not None:
-            votes = torch.from_numpy(
-                valid.members / valid.members.sum(axis=1, keepdims=True)
-            ).float()
-            logits = [
-                _held_out(part, *solution, votes)
-                for part, solution in zip(
-                    valid.features().split(blocks, dim=1), solved, strict=True
-                )
-            ]
-            factors = blend_weights(logits, valid.codes, valid.weights, factors, cls.doubt)
-            held_out = torch.tensordot(torch.from_numpy(factors).float(), torch.stack(logits), 1)
-        pairs = list(zip(factors.tolist(), solved, strict=True))
-        weight = torch.cat([factor * weights.mean(0) for factor, (weights, _) in pairs])
-        bias = torch.stack([factor * biases.mean(0) for factor, (_, biases) in pairs]).sum(0)
-        return cls(weight, bias), held_out
-
-
-def _held_out(X: Tensor, weights: Tensor, biases: Tensor, votes: Tensor) -> Tensor:
-    logits = X.new_zeros(len(X), *biases.shape[1:])
-    for vote, weight, bias in zip(votes.T.expand(len(weights), -1), weights, biases, strict=True):
-        own = vote > 0
-        logits[own] += vote[own, None, None] * ((X[own] @ weight).view(-1, *bias.shape) + bias)
-    return logits
+    held_out = task.held_out(lambda model, rows: mean_of(slice(model, model + 1))(rows))
+    return Candidate(mean_of(slice(task.n_serving)), held_out, 2 / len(task.blocks))
 
 
 def _solve(X: Tensor, rows: Rows, n_classes: int, cosine: bool) -> tuple[Tensor, Tensor]:
-    """Return each member's weights and biases.
+    """Return each model's weights and biases.
 
     With ``cosine``, a class counts only by its direction, since a mean of a few rows of many
     features is mostly noise in its length.

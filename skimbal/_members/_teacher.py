@@ -1,48 +1,120 @@
-"""What categories and texts say about the labels."""
+"""What categories and texts say about the labels, learned without the rows that it is tested on."""
 
-import warnings
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import sparse
 
-_C, _MOST_PASSES = 16.0, 15
+from skimbal._validation import Folds
+
+_N_FOLDS = 5
+# A category has at most this many effects. An attribute has at most this many text scores; with
+# more classes, each score tells a random half of them from the others.
+_MOST_EFFECTS, _MOST_SCORES = 16, 256
+_C, _N_PASSES, _PROBLEMS_AT_ONCE = 0.25, 12, 64
+# About this factor turns the margins of a support vector machine into log odds.
+_TO_LOG_ODDS = 3.0
 
 
-@dataclass
 class FoldTeacher:
-    """Teaches columns the labels, and gives each row its value from the other folds."""
+    """Teaches columns the labels of some folds' rows."""
 
-    values: NDArray
-    weights: NDArray
-    folds: NDArray
+    def __init__(self, folds: Folds, sizes: list[int]) -> None:
+        self.folds, self.sizes = folds, sizes
+        trains, self.tests = folds.cross_fit(_N_FOLDS)
+        # The last model, which new rows get, learns from every real row.
+        self.weights = np.c_[trains, ~folds.synthetic] * folds.weights[:, None]
+        #: For each attribute, the side that each class is on in each of its scores.
+        self.sides = [_sides(size) for size in sizes]
+
+    @cached_property
+    def signs(self) -> NDArray:
+        """Each row's side in every score, which is 0 where it has no label."""
+        pairs = zip(self.sides, self.folds.codes.T, strict=True)
+        return np.hstack([sides[labels] * (labels[:, None] >= 0) for sides, labels in pairs])
+
+    @property
+    def decoder(self) -> NDArray:
+        """The map from scores to logits, as (scores, attributes, classes)."""
+        decoder = np.zeros((self.signs.shape[1], len(self.sizes), max(self.sizes)), np.float32)
+        start = 0
+        for j, sides in enumerate(self.sides):
+            block = (sides.T > 0) if len(sides) <= _MOST_SCORES else sides.T / _MOST_SCORES**0.5
+            decoder[start : (start := start + len(block)), j, : len(sides)] = block
+        return decoder * np.float32(_TO_LOG_ODDS)
 
     def effects(self, codes: NDArray, n_codes: int) -> tuple[NDArray, NDArray]:
-        values = at_most(self.values, 16)
-        held_out = np.zeros(values.shape)
-        for fold in np.unique(self.folds):
-            held = self.folds == fold
-            held_out[held] = _effects(n_codes, codes, values, self.weights * ~held)[codes[held]]
-        return _effects(n_codes, codes, values, self.weights), held_out
+        """Return each category's shrunk mean of the classes' indicators, and the held-out means."""
+        targets = self._indicators
+        *by_fold, table = (_effects(codes, n_codes, targets, own) for own in self.weights.T)
+        held_out = np.zeros(targets.shape)
+        for effects, tested in zip(by_fold, self.tests.T, strict=True):
+            held_out[tested] += effects[codes[tested]]
+        return table, held_out / self._n_tests
 
     def scores(self, ngrams: sparse.csr_array) -> tuple[NDArray, NDArray, NDArray]:
-        X, values = ngrams.astype(float), at_most(self.values, 96)
-        X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
-        held_out, folds = np.zeros(values.shape), np.unique(self.folds)
-        coefs = np.zeros((X.shape[1], values.shape[1]), dtype=np.float32)
-        intercepts = np.zeros(values.shape[1])
-        for fold in folds:
-            held = self.folds == fold
-            for j, own in enumerate(values.T):
-                coef, intercept = _logistic(X, own, self.weights / self.weights.mean() * ~held)
-                held_out[held, j] = X[held] @ coef + intercept
-                coefs[:, j] += coef / len(folds)
-                intercepts[j] += intercept / len(folds)
-        return coefs, intercepts, held_out
+        """Return class-balanced linear machines' weights and intercepts, and held-out scores."""
+        from skimbal._members._ngram_steps import fit_linear_svms
+
+        (n_rows, n_columns), n_scores = ngrams.shape, self.signs.shape[1]
+        n_models, rng = self.weights.shape[1], np.random.default_rng(0)
+        visits = np.concatenate([rng.permutation(n_rows) for _ in range(_N_PASSES)])
+        matrix = ngrams.indptr, ngrams.indices, ngrams.data.astype(np.float32, copy=False)
+        weights = np.empty((n_columns + 1, n_scores), dtype=np.float32)
+        held_out = np.zeros((n_rows, n_scores))
+
+        def solve(scores: NDArray) -> None:
+            signs = np.tile(self.signs[:, scores], n_models)
+            costs = _balanced(signs, self.weights.repeat(len(scores), axis=1))
+            found = fit_linear_svms(*matrix, n_columns, signs.astype(np.float32), costs, visits)
+            margins = (ngrams @ found[:-1] + found[-1]).reshape(n_rows, n_models, -1)
+            held_out[:, scores] = np.einsum("imk,im->ik", margins[:, :-1], self.tests)
+            weights[:, scores] = found[:, -len(scores) :]
+
+        n_parts = min(n_scores, -(-n_scores * n_models // _PROBLEMS_AT_ONCE))
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            list(pool.map(solve, np.array_split(np.arange(n_scores), n_parts)))
+        return weights[:-1], weights[-1].astype(float), held_out / self._n_tests
+
+    @property
+    def _n_tests(self) -> NDArray:
+        return np.maximum(self.tests.sum(axis=1, keepdims=True), 1)
+
+    @cached_property
+    def _indicators(self) -> NDArray:
+        """The classes' indicators less their means, or a few random mixtures of many."""
+        labelled = self.signs != 0
+        values = (self.signs > 0).astype(np.float32)
+        means = self.folds.weights @ values / np.maximum(self.folds.weights @ labelled, 1e-100)
+        values = (values - means) * labelled
+        if values.shape[1] <= _MOST_EFFECTS:
+            return values
+        return values @ np.random.default_rng(0).normal(size=(values.shape[1], _MOST_EFFECTS))
 
 
-def _effects(n_codes: int, codes: NDArray, values: NDArray, weights: NDArray) -> NDArray:
+def _sides(n_classes: int) -> NDArray:
+    if n_classes > _MOST_SCORES:
+        return np.random.default_rng(0).choice(
+            np.array([-1, 1], np.int8), (n_classes, _MOST_SCORES)
+        )
+    sides = 2 * np.eye(n_classes, dtype=np.int8) - 1
+    return sides[:, 1:] if n_classes == 2 else sides
+
+
+def _balanced(signs: NDArray, weights: NDArray) -> NDArray:
+    """Return costs under which both sides of each problem weigh the same."""
+    n_rows = ((weights > 0) & (signs != 0)).sum(axis=0)
+    costs = np.zeros(signs.shape, dtype=np.float32)
+    for side in -1, 1:
+        own = weights * (signs == side)
+        costs += own * (_C * n_rows / 2 / np.maximum(own.sum(axis=0), 1e-100))
+    return costs
+
+
+def _effects(codes: NDArray, n_codes: int, values: NDArray, weights: NDArray) -> NDArray:
     """Return posterior means, with the spread between categories estimated from the data."""
     weights, n = weights * (codes >= 0), n_codes + 1
     by_code = sparse.csr_array((weights, (codes % n, np.arange(len(codes)))), (n, len(codes)))
@@ -52,26 +124,3 @@ def _effects(n_codes: int, codes: NDArray, values: NDArray, weights: NDArray) ->
     doubt = noise * (by_code @ weights)[:, None] / mass**2
     signal = np.maximum((mass * (means**2 - doubt)).sum(axis=0) / mass.sum(), 0)
     return means * signal / np.maximum(signal + doubt, 1e-300)
-
-
-def at_most(values: NDArray, width: int) -> NDArray:
-    """Return the columns; or, of more than ``width``, that many random mixtures."""
-    if values.shape[1] <= width:
-        return values
-    return values @ np.random.default_rng(0).normal(size=(values.shape[1], width))
-
-
-def _logistic(X: sparse.csr_array, values: NDArray, weights: NDArray) -> tuple[NDArray, float]:
-    """Return a logistic regression for the sign of ``values``; 0 has no label."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
-
-    rows = np.flatnonzero((values != 0) & (weights > 0))
-    if len(np.unique(values[rows] > 0)) < 2 or not X.shape[1]:
-        return np.zeros(X.shape[1]), 0.0
-    model = LogisticRegression(
-        C=_C, solver="liblinear", dual=True, tol=0.1, max_iter=_MOST_PASSES, random_state=0
-    )
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model.fit(X[rows], values[rows] > 0, weights[rows])
-    return model.coef_[0], model.intercept_[0]

@@ -1,10 +1,10 @@
 """CostSensitiveSVC."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -18,8 +18,8 @@ from sklearn.utils.metaestimators import available_if
 from torch import Tensor, nn
 
 from skimbal import _params
-from skimbal._base._estimator import Estimator, State
-from skimbal._decisions import DecisionRule, HeldOutCurve
+from skimbal._base._estimator import Estimator
+from skimbal._decisions import DecisionRule
 from skimbal._device import (
     CPU,
     explain_out_of_memory,
@@ -49,6 +49,7 @@ from skimbal._svm._problem import (
     pair_penalties,
 )
 from skimbal._svm._voting import FittedPairs, margins, votes
+from skimbal._typing import Costs, Data, Matrix, Seed, State
 from skimbal.costs import align_costs
 from skimbal.metrics import mean_balanced_accuracy
 
@@ -131,6 +132,8 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         The solver's steps.
     fit_status_ : int
         1 if ``max_iter`` stopped the solver, and otherwise 0.
+    held_out_proba_ : ndarray of shape (n_rows, n_classes)
+        With ``calibration``: each training row's probabilities from the fold that left it out.
     shape_fit_ : tuple of int
         The shape of the training matrix.
     n_features_in_ : int
@@ -146,29 +149,30 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
     """
 
     C: float = 1.0
-    kernel: str | Callable[[Any, Any], Any] = "rbf"
+    kernel: str | Callable[[Matrix, Matrix], NDArray] = "rbf"
     gamma: float | str = "scale"
     degree: int = 3
     coef0: float = 0.0
     tol: float = 1e-3
     max_iter: int = -1
     cache_size: float = 200
-    class_weight: Any = "auto"
-    cost_matrix: Any = None
+    class_weight: str | Mapping[Hashable, float] | ArrayLike | None = "auto"
+    cost_matrix: Costs | None = None
     calibration: bool = False
-    operating_point: dict[str, float] | None = None
+    operating_point: Mapping[str, object] | None = None
     solver: str = "auto"
     n_landmarks: int = 1024
     decision_function_shape: str = "ovr"
     device: str | torch.device = "auto"
-    random_state: Any = None
+    random_state: Seed = None
 
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
     _stored = (
         *Estimator._stored,
         *("classes_", "solver_", "class_weight_", "support_", "support_vectors_", "n_support_"),
         *("dual_coef_", "intercept_", "n_iter_", "fit_status_", "shape_fit_"),
     )
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parameter_constraints: ClassVar[dict[str, list[object]]] = {
         "C": [_params.POSITIVE],
         "kernel": [StrOptions({"rbf", "linear", "poly", "sigmoid", "precomputed"}), callable],
         "gamma": [StrOptions({"scale", "auto"}), _params.NON_NEGATIVE],
@@ -190,8 +194,8 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
+        X: Data,
+        y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
@@ -238,16 +242,18 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
             self._calibrated: CalibratedMargins | None = None
             if self.calibration:
                 self._calibrated = self._calibrate(X, y, sample_weight, groups)
-                self._rule()  # an operating point may be wrong, or out of reach
+                self._rule().alerts()  # an operating point may be wrong, or out of reach
         return self
 
-    def _calibrate(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> CalibratedMargins:
+    def _calibrate(
+        self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> CalibratedMargins:
         twin = clone(self).set_params(calibration=False, operating_point=None)
         twin.set_params(gamma=self._kernel.gamma, class_weight=dict(enumerate(self.class_weight_)))
         if self.cost_matrix is not None:
             twin.set_params(cost_matrix=align_costs(self.cost_matrix, self.classes_))
         return CalibratedMargins.fit(
-            lambda *data: twin.fit(*data)._margins,
+            lambda *data: twin.fit(*data)._forward,
             *(X, y, sample_weight, groups),
             pairwise=self.kernel == "precomputed",
             seed=draw_seed(self.random_state or 0),
@@ -257,13 +263,9 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         if self._calibrated is None:
             raise ValueError("Probabilities and operating points need a fit with calibration=True.")
         weight = None if isinstance(self.class_weight, str) else self.class_weight
-        return self._calibrated.rule(self.classes_, weight, self.cost_matrix, self.operating_point)
+        return self._calibrated.rule(weight, self.cost_matrix, self.operating_point)
 
-    @property
-    def _curves(self) -> list[HeldOutCurve | None]:
-        return self._calibrated.curves if self._calibrated else []
-
-    def _read(self, X: Any, reset: bool) -> Any:
+    def _read(self, X: Data, reset: bool) -> Matrix:
         X, reader = as_pixel_table(X, None if reset else vars(self)["_images"], fitting=reset)
         if reset:
             self._images = reader
@@ -278,7 +280,9 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
             return table.toarray()
         return table
 
-    def _pose(self, X: Any, y: Any, sample_weight: Any) -> tuple[Problem, NDArray]:
+    def _pose(
+        self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> tuple[Problem, NDArray]:
         """Return the problem, with equal rows merged, and its rows' numbers in ``X``."""
         self.shape_fit_ = X.shape
         weights = read_weights(sample_weight, X.shape[0])
@@ -301,7 +305,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         limits = self.tol, self.cache_size * 2**20, self.max_iter
         return Problem(X, codes, weights, penalties, kernel, *limits), rows
 
-    def _keep(self, X: Any, problem: Problem, rows: NDArray, machines: Machines) -> None:
+    def _keep(self, X: Matrix, problem: Problem, rows: NDArray, machines: Machines) -> None:
         support = np.flatnonzero(machines.coef.any(axis=0))
         support = support[np.lexsort((rows[support], problem.codes[support]))]
         sign = -1 if self._trained.sum() == 2 else 1  # scikit-learn's positive class is the second
@@ -333,7 +337,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         self._kernel, self._single_precision = Kernel(**state["kernel"]), state["single_precision"]
         self._trained = state["trained"]
         self._calibrated = state["calibration"] and CalibratedMargins.from_state(
-            **state["calibration"]
+            state["calibration"], self.classes_
         )
         self._images = state["reader"] and reader_from_state(state["reader"])
 
@@ -357,7 +361,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
             single_precision=self._single_precision,
         )
 
-    def _decisions(self, X: Any, finish: Callable[[NDArray], NDArray]) -> NDArray:
+    def _decisions(self, X: Data, finish: Callable[[NDArray], NDArray]) -> NDArray:
         """Return ``finish`` of the pairs' decisions, which are many, for a few rows at a time."""
         self._check_fitted()
         X = self._read(X, reset=False)
@@ -380,24 +384,20 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
     def _pairs_to_margins(self, pairs: Tensor) -> Tensor:
         return self._for_all_classes(margins(pairs.double(), len(self.n_support_)))[:, None]
 
-    def _margins(self, X: Any) -> Tensor:
+    def _forward(self, X: Data) -> Tensor:
+        """Return the margins, which a decision rule calibrates, as (rows, 1, classes)."""
         return torch.from_numpy(
             self._decisions(X, lambda part: self._pairs_to_margins(torch.from_numpy(part)).numpy())
         )
 
-    def _forward(self, X: Any) -> Tensor:
-        """Return calibrated logits for equally frequent classes."""
-        found, calibrated = self._margins(X), self._calibrated
-        return found if calibrated is None else calibrated.calibration(found)
-
     def _is_calibrated(self) -> bool:
         return vars(self).get("_calibrated") is not None or self.operating_point is not None
 
-    def _scores(self, X: Any) -> NDArray:
+    def _scores(self, X: Data) -> NDArray:
         """Return a score for each class; or, of two, that of the second."""
         if self._is_calibrated():
             logits = self._forward(X)
-            scores = self._rule().scores(logits)[:, 0].numpy()
+            scores = self._rule().scores(logits)[0].numpy()
             return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
         self._check_fitted()
         n_trained = len(self.n_support_)
@@ -406,7 +406,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         own = self._decisions(X, lambda part: votes(torch.from_numpy(part), n_trained).numpy())
         return self._for_all_classes(torch.from_numpy(own)).numpy()
 
-    def decision_function(self, X: Any) -> NDArray:
+    def decision_function(self, X: Data) -> NDArray:
         """Return scores whose largest is the prediction; for two classes, that of the second.
 
         Returns
@@ -417,19 +417,27 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
             return self._decisions(X, lambda part: part)
         return self._scores(X)
 
-    def predict(self, X: Any) -> NDArray:
+    def predict(self, X: Data) -> NDArray:
         """Return the class that wins most pairs, or with ``calibration`` the calibrated choice."""
         if self._is_calibrated():
             logits = self._forward(X)
-            return self.classes_[self._rule().decide(logits)[:, 0].numpy()]
+            return self.classes_[self._rule().decide(logits)[0].numpy()]
         scores = self._scores(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
 
     @available_if(lambda self: self.calibration)
-    def predict_proba(self, X: Any) -> NDArray:
+    def predict_proba(self, X: Data) -> NDArray:
         """Return each class's probability, as a real frequency. It needs ``calibration``."""
         logits = self._forward(X)
-        return self._rule().probabilities(logits)[:, 0].numpy()
+        return self._rule().probabilities(logits)[0].numpy()
+
+    @property
+    def held_out_proba_(self) -> NDArray:
+        """The training rows' probabilities, from machines that never saw them."""
+        self._check_fitted()
+        if self._calibrated is None:
+            raise AttributeError("held_out_proba_ needs a fit with calibration=True.")
+        return self._rule().held_out_probabilities()[0]
 
     def _input_reader(self) -> Reader | None:
         return self._images
@@ -441,13 +449,13 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
 
     def _decide_in_torch(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
         if self._calibrated is not None:
-            logits, rule = self._calibrated.calibration(self._pairs_to_margins(pairs)), self._rule()
-            return rule.decide(logits)[:, 0], rule.probabilities(logits)[:, 0]
+            logits, rule = self._pairs_to_margins(pairs), self._rule()
+            return rule.decide(logits)[0], rule.probabilities(logits)[0]
         n_trained = len(self.n_support_)
         scores = self._for_all_classes(votes(pairs, n_trained))
         return scores.argmax(1), scores[:, 1] if len(self.classes_) == 2 else scores
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return class-balanced accuracy."""
         return mean_balanced_accuracy(y, self.predict(X), sample_weight=sample_weight)
 

@@ -113,6 +113,8 @@ def votes(pairs: Tensor, n_classes: int) -> Tensor:
     number, sign = (torch.from_numpy(table) for table in pair_tables(n_classes))
 
     def signed_sums(values: Tensor) -> Tensor:
+        if torch.onnx.is_in_onnx_export():  # which would make a loop of the faster call
+            return (values[number] * sign[..., None].to(values)).sum(1)
         return F.embedding_bag(number, values, per_sample_weights=sign.to(values), mode="sum")
 
     by_pair = pairs.T.contiguous()

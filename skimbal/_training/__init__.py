@@ -12,14 +12,14 @@ from skimbal._training._checkpoints import fingerprint, remember_seed
 from skimbal._training._config import TrainConfig
 from skimbal._training._distributed import ProcessGroup
 from skimbal._training._inference import collect, encode
-from skimbal._training._net import Net
+from skimbal._training._net import History, Net
 from skimbal._training._objective import Network, Objective
-from skimbal._training._screening import WIDE, column_relevance
+from skimbal._training._screening import column_relevance
 
 __all__ = [
     "SAVABLE_CALLBACKS",
     "VIEWS",
-    "WIDE",
+    "History",
     "Net",
     "Network",
     "Objective",

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from torch import Tensor
 
@@ -15,15 +14,25 @@ class TrainConfig:
     """A fit's settings, with every "auto" resolved. Most are named after a parameter."""
 
     backbone: str = "module"
-    backbone_options: dict[str, Any] = field(default_factory=dict)
+    backbone_options: dict[str, object] = field(default_factory=dict)
     pretrained: bool | str = False
+    #: Whether a pretrained backbone never trains.
+    frozen: bool = False
+    #: The networks that predict; and further ones that only train on the splits of a ``cv``.
     n_members: int = 1
+    n_judges: int = 0
+    #: The stack's members, each with its weight before any held-out row is seen.
+    members: dict[str, float] = field(default_factory=dict)
+    #: Whether a wide table's columns are weighed by what each says alone.
+    screened: bool = False
     max_epochs: int = 1
     #: Rows drawn in an epoch; None for one pass.
     epoch_size: int | None = None
     freeze_epochs: int = 0
     batch_size: int = 128
     lr: float = 1e-3
+    #: Whether ``lr`` is still to be scaled to the backbone. It never is once training starts.
+    relative_lr: bool = False
     #: If set, the learning rate of all but the backbone.
     head_lr: float | None = None
     optimizer: str | type | Configured = "adamw"
@@ -40,10 +49,19 @@ class TrainConfig:
     precision: str = "float32"
     seed: int = 0
     # These are None for an estimator that lacks them.
-    blend: str | None = None
     sampling: str | None = None
     sampling_scheduler: SchedulerLike | None = None
     embedding_size: int | None = None
     calibration: bool | None = None
     pretrain_epochs: int | None = None
+    retrieval: bool | None = None
     n_rehearsals: int | None = None
+
+    @property
+    def n_networks(self) -> int:
+        return self.n_members + self.n_judges
+
+    @property
+    def blend(self) -> list[str]:
+        """The members that the ``blend`` parameter stood for."""
+        return [name for name in self.members if name not in ("networks", "text")]

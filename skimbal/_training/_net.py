@@ -4,7 +4,7 @@ import copy
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -334,12 +334,17 @@ class Net(NeuralNet):
             _callbacks.restore_callback(callback, saved["callbacks"][name])
         self.history = History(json.loads(saved["history"]))
 
-    def logits(self, rows: Rows) -> Tensor:
-        """Return the mean logits of each row's members, which never saw a held-out row."""
+    def logits(
+        self, rows: Rows, forward: Callable[..., tuple[Tensor, ...]] | None = None
+    ) -> Tensor:
+        """Return the mean logits of each row's members, which never saw a held-out row.
+
+        ``forward`` is a method of the network to call in place of its own.
+        """
         training = [part for part in self.module_.modules() if part.training]
         network, device = self.module_.eval(), torch.device(self.device)
         logits = collect(
-            lambda x: network(x, rows.encoded)[0],
+            lambda x: (forward or network)(x, rows.encoded)[0],
             rows,
             network.backbone,
             device,

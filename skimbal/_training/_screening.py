@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 from skimbal._device import CPU
 from skimbal._training._batches import Rows, iterate
 
-#: A table with more features than this is screened.
-WIDE = 64
 # Columns that show nothing by themselves may still interact, so together they count as this many.
 _BENEFIT_OF_DOUBT = 4
+# Among about this many features or fewer, the models find such interactions, and screening fades.
+_FEW = 64
 # A column's true effect, as a variance in units of its noise, and the effect that counts half.
 _EFFECTS, _HALF = np.r_[0, 3.0 ** np.arange(-1, 7)], 8
 _MOST_ROWS = 1000
@@ -22,7 +22,8 @@ def column_relevance(rows: Rows) -> NDArray:
     A member reads no row that it is judged on, so held-out scores stay honest.
     """
     evidence = [_shrunk(*test) for j in range(rows.codes.shape[1]) for test in _tests(rows, j)]
-    relevance = np.max(evidence, axis=0) + _BENEFIT_OF_DOUBT / rows.shape[1]
+    width = rows.shape[1]
+    relevance = np.max(evidence, axis=0) + _BENEFIT_OF_DOUBT / width + (_FEW / width) ** 4
     return relevance / relevance.max(axis=1, keepdims=True)
 
 

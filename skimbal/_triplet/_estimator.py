@@ -1,37 +1,35 @@
 """TripletFeatureExtractor."""
 
-import copy
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import TransformerMixin
 from sklearn.utils._param_validation import StrOptions
 from torch import Tensor
 
 from skimbal import _params
-from skimbal._base._classifier import ClassifierNetwork
-from skimbal._base._data import TrainingData
-from skimbal._base._estimator import NumberedFeaturesMixin, State
-from skimbal._base._supervised import SupervisedEstimator
-from skimbal._device import seeded
-from skimbal._params import AUTO, or_auto
-from skimbal._training import Rows, TrainConfig, collect
+from skimbal._base._data import FitArguments
+from skimbal._base._ensemble import CONSTRAINTS, Ensemble
+from skimbal._base._estimator import NumberedFeaturesMixin
+from skimbal._base._inference import Inference
+from skimbal._base._neural import NeuralEstimator
+from skimbal._defaults import defaults
+from skimbal._inputs import labels_of
+from skimbal._members import ClassifierNetwork
+from skimbal._params import AUTO
+from skimbal._stack import Stack
+from skimbal._training import Net, Rows, collect
+from skimbal._triplet._cross_fit import as_if_new
 from skimbal._triplet._objective import RetrievalObjective, TripletObjective
-from skimbal._triplet._retrieval import (
-    are_identities,
-    can_start_solved,
-    retrieval_mlp,
-    some_identities,
-    start_solved,
-)
+from skimbal._triplet._retrieval import can_start_solved, some_identities, start_solved
+from skimbal._typing import Data, State
+from skimbal._validation import Folds
 
-# Members share the output's columns, and each needs at least this many.
-_NARROWEST_MEMBER = 4
 # Most of the pull follows the logits times a large factor. That empties the space between classes,
 # so that a later step has no reason to draw its border anywhere else.
 _SHARPNESS = 30.0
@@ -42,7 +40,7 @@ _COMMON = 3.0
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class TripletFeatureExtractor(NumberedFeaturesMixin, TransformerMixin, SupervisedEstimator):
+class TripletFeatureExtractor(NumberedFeaturesMixin, TransformerMixin, NeuralEstimator):
     """Unit-length features in which rare classes lie apart from common ones.
 
     A softmax is trained beside the triplets, which keeps them from collapsing. Each output is
@@ -90,6 +88,8 @@ class TripletFeatureExtractor(NumberedFeaturesMixin, TransformerMixin, Supervise
     (178, 8)
     """
 
+    n_members: int | str = "auto"
+    blend: str | Sequence[str] | None = "auto"
     n_components: int = 64
     margin: float = 0.2
     mining: str = "semi-hard"
@@ -97,9 +97,11 @@ class TripletFeatureExtractor(NumberedFeaturesMixin, TransformerMixin, Supervise
     softmax_weight: float = 1.0
     class_pull: float = 0.95
 
-    _stored = (*SupervisedEstimator._stored, "centres_")
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **SupervisedEstimator._parameter_constraints,
+    _method, _network_class = "triplet", ClassifierNetwork
+    _stored = (*NeuralEstimator._stored, "classes_", "centres_")
+    _parameter_constraints: ClassVar[dict[str, list[object]]] = {
+        **NeuralEstimator._parameter_constraints,
+        **CONSTRAINTS,
         "n_components": [_params.POSITIVE_COUNT],
         "margin": [_params.NON_NEGATIVE],
         "mining": [StrOptions({"random", "semi-hard", "hard"})],
@@ -108,60 +110,53 @@ class TripletFeatureExtractor(NumberedFeaturesMixin, TransformerMixin, Supervise
         "class_pull": [_params.FRACTION],
     }
 
-    def _fit(self, data: TrainingData) -> None:
-        self.classes_ = data.labels.classes[0]
-        if self._previous() is None:
+    def _fit(self, given: FitArguments) -> tuple[Ensemble, Tensor | None]:
+        """Fit, and return the rows that were used with any held-out logits."""
+        data = self._read(given)
+        folds = Folds.of(data.sample, given.groups, self.cv)
+        training = self._learn_columns(data, folds, given)
+        config = defaults(training.summary(), self._request())
+        if not self._continues:
             self._n_features_out = self.n_components
+        self.classes_ = training.labels.classes[0]
         self._pull = self.class_pull if self.softmax_weight else 0.0
         self._sharpness, self._soft_share = _SHARPNESS, _SOFT_SHARE
-        staged = or_auto(self.pretrain_epochs, not self.softmax_weight)
-        retrieval = not self.class_pull and not staged and are_identities(data.rows)
 
-        with seeded(self.config_.seed):
-            network, defaults = self._build(data, retrieval)
-        half = or_auto(self.max_epochs, defaults.max_epochs) // 2
-        n_softmax = or_auto(self.pretrain_epochs, 0 if self.softmax_weight else half)
-        blend = or_auto(self.blend, defaults.blend) if self._pull else None
-        config = self._configure(defaults, pretrain_epochs=n_softmax, blend=blend)
-        self._encode_if_frozen(data, network.backbone)
-        own_split = self.cv is None and data.valid is None and not self.callbacks
-        by_identity = retrieval and own_split and config.patience is not None
-        if by_identity:
-            data.splitter = data.splitter.by_class()
-        train, valid = self._split(data, wanted=self._pull > 0 or by_identity)
-        self._screen(data, train, network.backbone)
-        judged = valid and some_identities(valid) if by_identity else self._monitored(data, valid)
-        if retrieval and can_start_solved(network, train):
-            start_solved(network, train)
-        triplets = n_softmax, self.softmax_weight, self.margin, self.mining
-        kind = RetrievalObjective if by_identity else TripletObjective
-        objective = kind(data.whole(config.n_members), len(self.classes_), *triplets)
-        net = self.net_ = self._new_net(data, network, objective)
-        untrained = net.module if self.cv is None else copy.deepcopy(net.module)
-        net.fit_loop(train, valid=judged, checkpoint=self._checkpoint)
-        if isinstance(objective, RetrievalObjective):
-            del objective.gallery  # a fitted model holds no rows
-        self._calibrate(data, train, valid if self._pull else None)
-        self._refit(data, train, untrained)
-        self._fit_centres(data.rows.subsample_per_class(100))
+        run = self._start(training, config)
+        own_split = self.cv is None and training.valid is None and not self.callbacks
+        by_identity = bool(config.retrieval and own_split and config.patience is not None)
+        ensemble = Ensemble.of(run, head_on_embedding=False, by_class=by_identity)
+        self._keep(self._train(ensemble, by_identity), run)
+        members = ensemble.fit_members(self.net_)
+        self._stack, logits = ensemble.fit_stack(members)
+        self._fit_centres(training.rows.subsample_per_class(100))
+        return ensemble, logits
 
-    def _build(self, data: TrainingData, retrieval: bool) -> tuple[ClassifierNetwork, TrainConfig]:
-        if retrieval:
-            backbone, defaults = self._choose(data, 1, retrieval_mlp(self.n_components))
-            if defaults.augment == "swap":  # which would change a row's identity
-                defaults = replace(defaults, augment=None)
-        else:
-            backbone, defaults = self._choose(data, max(1, self.n_components // _NARROWEST_MEMBER))
-        width = -(-self.n_components // defaults.n_members)
-        network = ClassifierNetwork(backbone, data.labels.sizes, defaults.n_members, width, False)
-        return network, replace(defaults, embedding_size=width)
+    def _train(self, ensemble: Ensemble, by_identity: bool) -> Net:
+        run, network = ensemble.run, ensemble.network
+        if (
+            run.config.retrieval
+            and run.network is None
+            and can_start_solved(network, ensemble.train)
+        ):
+            start_solved(network, ensemble.train)
+        triplets = run.config.pretrain_epochs or 0, self.softmax_weight, self.margin, self.mining
+        if not by_identity:
+            objective = TripletObjective(ensemble.all_rows, len(self.classes_), *triplets)
+            return ensemble.train_networks(objective)
+        searches = RetrievalObjective(ensemble.all_rows, len(self.classes_), *triplets)
+        searches.gallery = some_identities(ensemble.all_rows)
+        net = ensemble.train_networks(searches, ensemble.valid and some_identities(ensemble.valid))
+        del searches.gallery
+        return net
 
     def _on_rows(self, function: Callable[[Tensor], Tensor], rows: Rows) -> Tensor:
         place = torch.device(self.config_.device), self.config_.precision
         return collect(function, rows, self.net_.module_.backbone, *place)
 
     def _fit_centres(self, sample: Rows) -> None:
-        unit = self._on_rows(lambda x: self._embed(*self.net_.module_(x, sample.encoded)), sample)
+        network = self._stack.network
+        unit = self._on_rows(lambda x: self._embed(network.predict(x, sample.encoded)[1]), sample)
         sums = unit.new_zeros(len(self.classes_), unit.shape[1])
         self.centres_ = _unit(sums.index_add_(0, torch.from_numpy(sample.y), unit)).numpy()
         # A direction that tells little about the classes, and moves little when they do. Its
@@ -170,15 +165,24 @@ class TripletFeatureExtractor(NumberedFeaturesMixin, TransformerMixin, Supervise
         common = np.linalg.solve(spread, np.linspace(-1, 1, len(spread)))
         self._common = common / np.linalg.norm(common) * (len(common) > 1)  # one column has none
 
-    def _embed(self, logits: Tensor, embedding: Tensor) -> Tensor:
-        """Put the members' unit embeddings side by side."""
+    def _embed(self, embedding: Tensor) -> Tensor:
+        """Put the networks' unit embeddings side by side."""
         return _unit(F.normalize(embedding.double(), dim=-1).flatten(1)[:, : self._n_features_out])
 
-    def _finish(self, logits: Tensor, embedding: Tensor) -> Tensor:
-        unit = self._embed(logits, embedding)
+    def _inference(self, output: Callable[[Tensor], Tensor] | None = None) -> Inference:
+        self._check_fitted()
+        stack, with_text = self._stack, len(self._stack.text_average) > 0
+        output = output or (lambda x: self._pulled(*self._unit_and_logits(x)))
+        return Inference(self.net_.reader, stack.network, output, stack, with_text=with_text)
+
+    def _unit_and_logits(self, x: Tensor, encoded: bool = False) -> tuple[Tensor, Tensor]:
+        logits, embedding = self._stack.predict(x, encoded)
+        return self._embed(embedding), self._stack.calibrated(logits)[:, 0]
+
+    def _pulled(self, unit: Tensor, balanced: Tensor) -> Tensor:
+        """Move unit embeddings towards the centres of the classes that their logits point to."""
         if not self._pull:
             return unit
-        balanced = self._calibrated(logits.mean(1))[:, 0]
         shares = (
             (self._sharpness * balanced)
             .softmax(1)
@@ -190,6 +194,7 @@ class TripletFeatureExtractor(NumberedFeaturesMixin, TransformerMixin, Supervise
 
     def _get_state(self) -> State:
         return super()._get_state() | {
+            "stack": self._stack.get_state(),
             "pull": self._pull,
             "geometry": [self._sharpness, self._soft_share, self._common],
             "width": self._n_features_out,
@@ -197,20 +202,49 @@ class TripletFeatureExtractor(NumberedFeaturesMixin, TransformerMixin, Supervise
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
+        self._stack = Stack.from_state(state["stack"], self.net_.module_)
         self._sharpness, self._soft_share, self._common = state["geometry"]
         self._pull, self._n_features_out = state["pull"], state["width"]
 
-    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> NDArray:
-        """Fit, and return the features of ``X``. A frozen backbone sees each image only once."""
-        with self._fitting_to(X, y, **fit_params) as data:
-            self._fit(data)
-            if data.rows.encoded and data.places is not None and not self.config_.views:
-                network, rows = self.net_.module_, data.rows[data.places]
-                features = self._on_rows(lambda x: self._finish(*network.predict(x, True)), rows)
-                return self._as_features(features)
-        return self.transform(X)
+    def fit_transform(
+        self,
+        X: Data,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        X_val: Data | None = None,
+        y_val: ArrayLike | None = None,
+    ) -> NDArray:
+        """Fit, and return features of ``X`` that look as those of new rows will.
 
-    def transform(self, X: Any) -> NDArray:
+        Each row is pulled towards the classes by networks that never saw it. So, as with
+        scikit-learn's ``TargetEncoder``, this is not the same as ``fit`` and then ``transform``,
+        and it is what a later step should be fitted on.
+        """
+        with self._fitting():
+            given = FitArguments(X, labels_of(X, y), sample_weight, groups, X_val, y_val)
+            ensemble, held_out = self._fit(given)
+        data, scored = ensemble.run.data, ensemble.scored
+
+        def both(x: Tensor, encoded: bool = False) -> Tensor:
+            return torch.cat(self._unit_and_logits(x, encoded), dim=1)
+
+        rows, used = data.rows[data.places], data.places >= 0
+        if rows.encoded and used.all():  # a frozen backbone sees each image only once
+            outputs = self._on_rows(lambda x: both(x, encoded=True), rows)
+        else:
+            outputs = self._collect(self._inference(both), X)
+        unit, logits = outputs.tensor_split([self._n_features_out], dim=1)
+        if held_out is not None and scored is not None:
+            labels, places = np.where(used, rows.y, -1), ensemble.places_among(scored)
+            balanced = self._stack.calibrated(held_out)[:, 0]
+            seen, logits = logits, as_if_new(logits, labels, places, balanced, scored.y)
+            # An embedding lies among the centres as its probabilities say, so it moves with them.
+            unit = unit + (logits.softmax(1) - seen.softmax(1)) @ torch.tensor(self.centres_)
+        return self._as_features(self._pulled(unit, logits))
+
+    def transform(self, X: Data) -> NDArray:
         """Return the features.
 
         Returns

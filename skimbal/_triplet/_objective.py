@@ -1,15 +1,13 @@
 """Softmax training, and then triplets with the same number of anchors from each class."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from skimbal._base._classifier import ClassifierNetwork, ClassifierObjective
+from skimbal._members import ClassifierNetwork, ClassifierObjective
 from skimbal._training import Rows, collect
-from skimbal._triplet._retrieval import log_ranks, some_identities
+from skimbal._triplet._retrieval import log_ranks
 from skimbal.losses import BalancedSoftmax, CrossEntropy, target_counts, triplet_loss
 
 
@@ -63,9 +61,8 @@ class RetrievalObjective(TripletObjective):
 
     judges_start = True
 
-    def __init__(self, rows: Rows, *settings: Any) -> None:
-        super().__init__(rows, *settings)
-        self.gallery = some_identities(rows)
+    #: Rows to search among. A fitted model holds none.
+    gallery: Rows
 
     def validate(self, network: ClassifierNetwork, logits: Tensor, rows: Rows) -> float:
         def embed(x: Tensor) -> Tensor:

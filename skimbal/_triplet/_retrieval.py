@@ -8,28 +8,17 @@ import torch.nn.functional as F
 from scipy.linalg import eigh
 from torch import Tensor
 
-from skimbal._base._classifier import ClassifierNetwork
+from skimbal._members import ClassifierNetwork
 from skimbal._scatter import class_means, mean_variance, scatter, shrinkage
 from skimbal._training import Rows
 from skimbal.backbones import PackedMLP
 
-# At least this many classes have a pair of rows, and the usual class has at most this many rows.
-_FEWEST_IDENTITIES, _MOST_ROWS = 64, 20
+# The most rows of one identity that are scored.
+_MOST_ROWS = 20
 # Held-out rows that judge an epoch, and as many others to search among.
 _MONITORED = 2000
 # The start is solved for at most this many features, on at most this many values.
 _WIDEST, _MOST_VALUES = 4096, 2**25
-
-
-def retrieval_mlp(width: int) -> dict[str, Any]:
-    """Return an MLP's shape. Depth and periodic features would learn the identities by heart."""
-    return {"hidden": [2 * width + 128], "n_frequencies": 0}
-
-
-def are_identities(rows: Rows) -> bool:
-    """Say whether the classes are many and small."""
-    sizes = np.bincount(rows.y)
-    return bool((sizes > 1).sum() >= _FEWEST_IDENTITIES and np.median(sizes) <= _MOST_ROWS)
 
 
 def some_identities(rows: Rows) -> Rows:

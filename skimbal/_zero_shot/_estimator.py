@@ -1,25 +1,27 @@
 """ABNZeroShotClassifier."""
 
 import copy
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, TransformerMixin
 from sklearn.utils._param_validation import StrOptions
-from torch import Tensor, nn
+from torch import Tensor
 
 from skimbal import _params
-from skimbal._base._data import TrainingData
-from skimbal._base._defaults import head_defaults, image_defaults, table_defaults
-from skimbal._base._estimator import State
+from skimbal._base._data import FitArguments
+from skimbal._base._inference import Inference
 from skimbal._base._neural import NeuralEstimator
+from skimbal._defaults import Request, defaults
 from skimbal._device import seeded
 from skimbal._inputs import labels_of, matrix_keys
-from skimbal._params import AUTO, Configured, or_auto, unpack
-from skimbal._training import TrainConfig
+from skimbal._params import AUTO, unpack
+from skimbal._typing import AttributeTable, Data, State
+from skimbal._validation import Folds
 from skimbal._zero_shot._descriptions import Descriptions, scale_descriptions
 from skimbal._zero_shot._examples import SHOTS, Examples, class_means, count_groups, is_scarce
 from skimbal._zero_shot._heads import HIDDEN
@@ -27,6 +29,7 @@ from skimbal._zero_shot._network import AttributeNetwork, AttributeObjective
 from skimbal._zero_shot._rehearsal import choose_lift, choose_scale
 from skimbal._zero_shot._scores import Scores
 from skimbal._zero_shot._trainer import AttributeTrainer
+from skimbal.backbones import has_trainable_weights
 from skimbal.metrics import generalized_accuracy, mean_balanced_accuracy
 
 # How far below the best candidate the other classes are put: their probability is exactly 0.
@@ -97,19 +100,19 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
     ['b', 'd']
     """
 
-    class_attributes: Any = None
+    class_attributes: AttributeTable | None = None
     attribute_balance: float = 0.1
     gamma: float | str = "auto"
-    candidates: Any = "all"
+    candidates: str | Collection[Hashable] = "all"
     solver: str = "ridge"
     hidden: str = "auto"
     softmax: str = "seen"
     centre_attributes: bool = True
     n_rehearsals: int | str = "auto"
 
-    _network_class = AttributeNetwork
+    _method, _network_class = "zero_shot", AttributeNetwork
     _stored = (*NeuralEstimator._stored, "gamma_", "hidden_")
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parameter_constraints: ClassVar[dict[str, list[object]]] = {
         **NeuralEstimator._parameter_constraints,
         "class_attributes": [dict, "array-like", None],
         "attribute_balance": [_params.NON_NEGATIVE],
@@ -122,22 +125,24 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         "n_rehearsals": [AUTO, _params.COUNT],
     }
 
-    def _fit(self, data: TrainingData) -> None:
+    def _fit(self, given: FitArguments) -> None:
+        read = self._read(given)
+        folds = Folds.of(read.sample, given.groups, self.cv)
+        data = self._learn_columns(read, folds, given)
+        config = defaults(data.summary(), self._request())
         classes, ridge = data.labels.classes[0], self.solver == "ridge"
         described, labels = self.class_attributes is not None, classes[data.rows.y]
-        if not data.splitter.grouped:
-            data.rows.groups = np.arange(len(data.rows))
         counts = count_groups(data.rows.y, data.rows.groups, len(classes))
         trained = (counts > 0) & ~(is_scarce(counts) & described & ridge)
         for rows in filter(None, (data.rows, data.valid)):  # the other classes do not shape the map
             rows.codes = np.where(trained, np.cumsum(trained) - 1, -1)[rows.codes]
         table = Descriptions.read(self.class_attributes, classes, trained, counts > 0)
-        backbone, config = self._choose(data)
+        run = self._start(data, config)
         trainer = AttributeTrainer(
-            config=config,
-            backbone=backbone,
+            config=run.config,
+            backbone=run.backbone,
             rows=data.rows,
-            splitter=data.splitter,
+            folds=folds,
             table=table,
             described=described,
             ridge=ridge,
@@ -145,15 +150,15 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
             softmax=self.softmax,
             hidden=self.hidden,
             verbose=self.verbose,
-            checkpoint=self._checkpoint,
+            checkpoint=run.checkpoint,
         )
-        train, valid = self._split(data, wanted=False)
+        train, valid = run.split(wanted=False)
         train, valid = train[train.y >= 0], valid and valid[valid.y >= 0]
         seen = np.ones(trainer.n_seen, dtype=bool)
-        if (previous := self._previous()) is None:
+        if not isinstance(network := run.network, AttributeNetwork):
             network = trainer.new_network(train, seen)
         else:
-            network, now = previous.module_, trainer.describe(seen)[: len(seen)].float()
+            now = trainer.describe(seen)[: len(seen)].float()
             if not torch.equal(network.descriptions[: len(seen)].cpu(), now):
                 raise ValueError(
                     "warm_start needs the seen classes' descriptions of the first fit."
@@ -161,7 +166,7 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
             if network.feature_map is not None:
                 trainer.layer = network.feature_map.hidden, network.feature_map.per_column
         objective = AttributeObjective(trainer.n_seen, self.attribute_balance, ridge)
-        self.net_ = self._new_net(data, network, objective)
+        self._keep(run.net(network, objective), run)
         trainer.train(self.net_, train, valid or None)
         self.hidden_ = trainer.layer and trainer.layer[0]
 
@@ -195,35 +200,16 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         found, n, means = class_means(hidden, numbered.y, numbered.weights, numbered.groups)
         return examples.with_means(found, n, means @ network.projection.numpy(force=True))
 
-    def _choose(self, data: TrainingData) -> tuple[nn.Module, TrainConfig]:
-        """Return the backbone and the settings. "auto" lets columns pass, and freezes weights."""
-        shape, (name, options), backbone = data.reader.shape, unpack(self.backbone), self.backbone
-        if isinstance(name, str) and name == "auto" and len(shape) == 1:
-            backbone = Configured("mlp" if options else "linear", **options)
-        chosen = self._choose_backbone(data, backbone, "summary", frozen=True)
-        name, options, pretrained = chosen.backbone, chosen.backbone_options, chosen.pretrained
-        with seeded(self.config_.seed):
-            backbone = self._build_backbone(data, chosen, 1)
-        learns = any(parameter.requires_grad for parameter in backbone.parameters())
-        n_frozen = or_auto(self.freeze_epochs, np.inf if pretrained else 0)
-        n_frozen = n_frozen if learns and not chosen.freeze_epochs else np.inf
-        moves = n_frozen < or_auto(self.max_epochs, np.inf)
-        if not moves:
-            defaults = head_defaults(data.rows, self.solver == "ridge")
-        elif len(shape) == 1:
-            defaults = table_defaults(data.rows.shape, data.labels.sizes, "module")
-        else:
-            defaults = image_defaults(data.rows, backbone if pretrained else None)
-            if pretrained:  # knowledge of unseen classes must survive
-                defaults = replace(defaults, lr=defaults.lr / 5, head_lr=None)
-        n_epochs = or_auto(self.max_epochs, defaults.max_epochs + (n_frozen if moves else 0))
-        return backbone, self._configure(
-            replace(defaults, backbone=name, backbone_options=options, pretrained=pretrained),
-            views=(),
-            max_epochs=n_epochs,
-            freeze_epochs=min(n_frozen, n_epochs),
-            n_rehearsals=or_auto(self.n_rehearsals, 1 if moves else 5),
-        )
+    def _request(self) -> Request:
+        with seeded(0):  # building a module draws its first weights
+            learns = has_trainable_weights(self.backbone)
+        return replace(super()._request(), backbone_learns=learns)
+
+    def _inference(self, finish: Callable[[Tensor], Tensor] | None = None) -> Inference:
+        """Return the way to the classes' logits, or to ``finish`` of the hidden layer."""
+        self._check_fitted()
+        network, finish = self.net_.module_, finish or self._finish
+        return Inference(self.net_.reader, network, lambda x: finish(*network.predict(x)))
 
     def _get_state(self) -> State:
         own = {"table": vars(self._table), "centred": self._centred, "scale": self._scale}
@@ -252,7 +238,9 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         self.descriptions_ = scale_descriptions(table.values, table.seen, self._centred)
         self._scores = Scores(self.net_.module_, self.descriptions_, examples)
 
-    def with_classes(self, table: Any = None, X: Any = None, y: Any = None) -> Self:
+    def with_classes(
+        self, table: AttributeTable | None = None, X: Data | None = None, y: ArrayLike | None = None
+    ) -> Self:
         """Return a fitted copy that knows more classes, more examples or both, with no training.
 
         Parameters
@@ -289,13 +277,13 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         return twin
 
     def _with_examples(
-        self, examples: Examples | None, classes: NDArray, X: Any, y: NDArray
+        self, examples: Examples | None, classes: NDArray, X: Data, y: NDArray
     ) -> Examples:
         if examples is None:
             raise ValueError('Examples need a model that this release fitted with solver="ridge".')
         if unknown := set(y.tolist()) - set(classes.tolist()):
             raise ValueError(f"The labels {sorted(unknown)} have no description. Give a table.")
-        hidden = self._forward(X, torch.clone).double().numpy()
+        hidden = self._collect(self._inference(torch.clone), X).double().numpy()
         if len(hidden) != len(y):
             raise ValueError(f"X has {len(hidden)} rows, but y has {len(y)}.")
         places, distinct = np.searchsorted(classes, y), matrix_keys(hidden.astype("f4")).view(int)
@@ -321,7 +309,7 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
             raise ValueError(f'gamma must be "auto" or positive; got {gamma!r}.')
         return float(np.log(gamma))
 
-    def class_scores(self, X: Any) -> NDArray:
+    def class_scores(self, X: Data) -> NDArray:
         """Return the logits of all ``classes_``, with ``gamma`` applied and ``candidates`` not.
 
         Returns
@@ -340,10 +328,13 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
             }
             allowed = _params.lookup("candidates", self.candidates, groups)
         else:
-            unknown = set(self.candidates) - set(self.classes_.tolist())
+            wanted = set(self.candidates)
+            unknown = wanted - set(self.classes_.tolist())
             if unknown:
-                raise ValueError(f"The candidates {sorted(unknown)} are not in class_attributes.")
-            allowed = np.isin(self.classes_, list(self.candidates))
+                raise ValueError(
+                    f"The candidates {sorted(unknown, key=str)} are not in class_attributes."
+                )
+            allowed = np.array([label in wanted for label in self.classes_.tolist()])
         if not allowed.any():
             raise ValueError(f"candidates={self.candidates!r} leaves no class to predict.")
         return allowed
@@ -353,7 +344,7 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         lowest = torch.where(allowed, logits, torch.inf).amin(1, keepdim=True)
         return torch.where(allowed, logits, lowest - _EXCLUDED)
 
-    def decision_function(self, X: Any) -> NDArray:
+    def decision_function(self, X: Data) -> NDArray:
         """Return the logits, far lower outside ``candidates``; for two classes, the log odds.
 
         Returns
@@ -363,16 +354,16 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         logits = self._among_candidates(self._forward(X)).numpy()
         return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
 
-    def predict_proba(self, X: Any) -> NDArray:
+    def predict_proba(self, X: Data) -> NDArray:
         """Return the probability of each of ``classes_``, which is 0 outside ``candidates``."""
         return self._among_candidates(self._forward(X)).softmax(1).numpy()
 
-    def predict(self, X: Any) -> NDArray:
+    def predict(self, X: Data) -> NDArray:
         """Return the likeliest of the ``candidates``."""
         best = self._among_candidates(self._forward(X)).argmax(1).numpy()
         return self.classes_[best]
 
-    def transform(self, X: Any) -> NDArray:
+    def transform(self, X: Data) -> NDArray:
         """Return the evidence for each attribute; 0 is what an average seen class shows.
 
         Returns
@@ -380,9 +371,9 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         ndarray of shape (n_rows, n_attributes)
             ``get_feature_names_out`` names the columns.
         """
-        return self._as_features(self._forward(X, self._attribute_scores))
+        return self._as_features(self._collect(self._inference(self._attribute_scores), X))
 
-    def explain(self, X: Any, label: Any = None) -> NDArray:
+    def explain(self, X: Data, label: Hashable = None) -> NDArray:
         """Return how much each attribute adds to the logit of the predicted class.
 
         An attribute counts for a class when the row shows it and the class has it, and also when
@@ -417,15 +408,17 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
             rest = (logits - parts.sum(axis=1)) / shares.sum(axis=1)
             return torch.from_numpy((parts + rest[:, None] * shares) * self._scale)
 
-        return self._forward(X, contributions).numpy()
+        return self._collect(self._inference(contributions), X).numpy()
 
-    def get_feature_names_out(self, input_features: Any = None) -> NDArray:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray:
         """Return the attributes' names, or "attribute0", "attribute1", ... if they have none."""
         self._check_input_features(input_features)
         numbered = [f"attribute{i}" for i in range(self._table.values.shape[1])]
         return np.array(self._table.names or numbered, dtype=object)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self, X: Data, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return class-balanced accuracy; if ``y`` has both kinds of class, the harmonic mean."""
         y, predicted = labels_of(X, y), self.predict(X)
         unseen = np.isin(y, self.unseen_classes_)

@@ -11,10 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from skimbal._base._defaults import head_defaults
+from skimbal._defaults import head_recipe
 from skimbal._device import seeded
-from skimbal._inputs import Splitter, flattened
+from skimbal._inputs import flattened
 from skimbal._training import Net, Rows, TrainConfig, collect, encode
+from skimbal._validation import Folds
 from skimbal._zero_shot._closed_form import class_folds
 from skimbal._zero_shot._descriptions import Descriptions, scale_descriptions
 from skimbal._zero_shot._examples import SHOTS, Examples, class_means, count_groups
@@ -35,7 +36,7 @@ class AttributeTrainer:
     config: TrainConfig
     backbone: nn.Module
     rows: Rows
-    splitter: Splitter
+    folds: Folds
     table: Descriptions
     described: bool
     ridge: bool
@@ -78,7 +79,10 @@ class AttributeTrainer:
             net.config = replace(config, freeze_epochs=alone * (len(net.history or ()) + n_frozen))
             net.max_epochs, net.optimizer, net.lr = stages[stage], config.optimizer, config.lr
             if alone and stages["all"]:  # as in the paper, Adam trains the head first
-                net.optimizer, net.lr = "adam", head_defaults(train, self.ridge).lr
+                net.optimizer, net.lr = (
+                    "adam",
+                    head_recipe(len(train), len(train), self.ridge, config).lr,
+                )
             if alone and config.augment is None:
                 rows, held_out = self._recall(train), valid and self._encode(self.backbone, valid)
             path = self.checkpoint and self.checkpoint.with_suffix(f".{name}{stage}.pt")
@@ -94,7 +98,7 @@ class AttributeTrainer:
         if self.n_seen < 3 or not self.described:
             return rehearsals
         rows, config, balance = self.rows, self.config, fitted.criterion_.balance
-        trains, spared = (m[:, 0] & (rows.y >= 0) for m in self.splitter.split(1, 0.15, self.rng))
+        trains, spared = (m[:, 0] & (rows.y >= 0) for m in self.folds.split(1, 0.15, self.rng))
         for i, held in enumerate(class_folds(self.n_seen, config.n_rehearsals or 0, self.rng, 1)):
             unseen = held[rows.y] & (rows.y >= 0)
             train = replace(rows, codes=(np.cumsum(~held) - 1)[rows.codes])[trains & ~unseen]

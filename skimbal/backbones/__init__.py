@@ -2,10 +2,12 @@
 
 from skimbal.backbones._choice import (
     FOUNDATION_MODEL,
+    Backbone,
     build_backbone,
-    choose_backbone,
+    has_trainable_weights,
     is_users_module,
     pretrained_size,
+    resolve_backbone,
 )
 from skimbal.backbones._cnn import DeepID2, SmallCNN
 from skimbal.backbones._mlp import PackedLinear, PackedMLP
@@ -14,14 +16,16 @@ from skimbal.backbones._weights import holds_resnet
 
 __all__ = [
     "FOUNDATION_MODEL",
+    "Backbone",
     "DeepID2",
     "NamedBackbone",
     "PackedLinear",
     "PackedMLP",
     "SmallCNN",
     "build_backbone",
-    "choose_backbone",
+    "has_trainable_weights",
     "holds_resnet",
     "is_users_module",
     "pretrained_size",
+    "resolve_backbone",
 ]

@@ -19,10 +19,6 @@ from skimbal.backbones._weights import load_weights, read_weights
 Backbone = str | nn.Module | type[nn.Module] | Configured
 #: The frozen network that photographs get by default (Oquab et al. 2023; Apache-2.0).
 FOUNDATION_MODEL = "vit_small_patch14_dinov2.lvd142m"
-# Pretrained filters expect larger features than small images have, so those are enlarged.
-_TUNED_SIDE = 96
-# Wider tables get no periodic features, which would multiply the first layer's work.
-_MOST_PERIODIC = 128
 
 
 def build_backbone(
@@ -99,32 +95,31 @@ def is_users_module(backbone: Backbone) -> bool:
     return not isinstance(unpack(backbone)[0], str)
 
 
-def choose_backbone(
-    backbone: Backbone, pretrained: bool | str | os.PathLike | None, reader: Any
-) -> tuple[str, dict[str, object], bool | str]:
-    """Return the name, options and weights that two parameters stand for, given a reader."""
+def has_trainable_weights(backbone: Backbone) -> bool:
+    """Say whether the ``backbone`` parameter stands for a network that can learn."""
+    if not is_users_module(backbone):
+        return unpack(backbone)[0] != "linear"
+    network = _build_one("module", (), {}, backbone, False)
+    return any(parameter.requires_grad for parameter in network.parameters())
+
+
+def resolve_backbone(
+    backbone: Backbone, pretrained: bool | str | os.PathLike | None
+) -> tuple[str, dict[str, object], bool | str, bool]:
+    """Return the name, options and weights that two parameters mean, and if a hub has the name."""
     name, options = unpack(backbone)
-    shape = reader.shape
-    continuous = reader.features.continuous.tolist() if len(shape) == 1 else []
     automatic = isinstance(pretrained, str) and pretrained == "auto"
     pretrained = (
         os.fspath(pretrained) if isinstance(pretrained, os.PathLike) else pretrained or False
     )
     if is_users_module(backbone):
         name, options = "module", {}
-    elif name == "auto":
-        name = "mlp"
 
     has_weights = name not in ("module", "mlp", "linear", *FROM_SCRATCH)
     pretrained = has_weights if automatic else pretrained
     if (pretrained is True and not has_weights) or (pretrained and name in ("mlp", "linear")):
         raise ValueError(f"There are no pretrained weights for the backbone {name!r}.")
-    if pretrained and has_weights and len(shape) == 3:
-        options.setdefault("size", max(min(shape[1:]), _TUNED_SIDE))
-        options.setdefault("normalise", not reader.standardised)
-    if name == "mlp" and len(continuous) <= _MOST_PERIODIC:
-        options.setdefault("continuous", continuous)
-    return name, options, pretrained
+    return name, options, pretrained, has_weights
 
 
 def pretrained_size(shape: tuple[int, ...], device: torch.device) -> int:

@@ -118,6 +118,7 @@ class PackedMLP(nn.Module):
     def set_gates(self, factors: Tensor) -> None:
         """Scale the columns, and their periodic features, by factors of shape (members, n_in)."""
         assert self.gates is not None
+        factors = factors.to(self.gates)
         periodic = factors[:, self.continuous].repeat(1, self.phase.shape[2])
         self.gates[..., 0] = torch.cat([factors, periodic], dim=1)
 

@@ -56,6 +56,7 @@ def export_onnx(model: BaseEstimator, path: str | os.PathLike) -> None:
     example = add_inputs(graph, steps[0], reader)
     chain = _Chain(steps).eval()
     with torch.no_grad(), _quietly():
+        outputs = chain(example)  # which also settles any threshold, before it is traced
         rows = torch.export.Dim.DYNAMIC
         program = torch.onnx.export(
             chain,
@@ -69,7 +70,7 @@ def export_onnx(model: BaseEstimator, path: str | os.PathLike) -> None:
     traced = program.model_proto
     forests = [part for part in chain.modules() if isinstance(part, Forest)]
     graph.add_trace(traced, forests)
-    graph.add_outputs(last, [output.name for output in traced.graph.output], chain(example))
+    graph.add_outputs(last, [output.name for output in traced.graph.output], outputs)
     result = graph.to_model(traced)
     onnx.checker.check_model(result)
     with replacing(path) as partial:

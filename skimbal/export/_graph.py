@@ -1,6 +1,5 @@
 """A graph under construction, and the nodes that Torch cannot trace: trees and labels."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -58,16 +57,14 @@ class Graph:
         """Add what Torch traced, with ONNX's own trees where it left a place for a forest."""
         own = onnx.compose.add_prefix_graph(traced.graph, _OWN)
         self.constants += own.initializer
-        n_met: Counter[int] = Counter()
+        by_number = {forest.number: forest for forest in forests}
         for node in own.node:
             del node.metadata_props[:]  # which name this machine's source files
             if node.op_type != "Forest":
                 self.nodes.append(node)
                 continue
-            attribute = node.attribute[0].i
-            forest = [f for f in forests if len(f.roots) > attribute][n_met[attribute]]
-            n_met[attribute] += 1
-            trees = _tree_attributes(forest, attribute)
+            place = {setting.name: setting.i for setting in node.attribute}
+            trees = _tree_attributes(by_number[place["forest"]], place["attribute"])
             self.add(
                 "TreeEnsembleRegressor", node.input[0], output=node.output[0], domain=ML, **trees
             )

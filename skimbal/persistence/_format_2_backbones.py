@@ -1,7 +1,7 @@
 """The migration of format 2's backbones."""
 
-from skimbal._base._estimator import State
 from skimbal._params import Configured
+from skimbal._typing import State
 from skimbal.backbones import NamedBackbone
 from skimbal.backbones._hubs import AUXILIARY_HEADS
 

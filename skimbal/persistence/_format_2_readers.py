@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from skimbal._base._estimator import State
+from skimbal._typing import State
 
 _CYCLES = {86_400: "day", 604_800: "week"}
 # The arrays of a table's features that name places in a raw row.

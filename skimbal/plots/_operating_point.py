@@ -1,15 +1,20 @@
 """What each threshold buys."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
 
-from skimbal._decisions import HeldOutCurve
-from skimbal._inputs import label_columns
+from skimbal._decisions import HeldOut
+from skimbal._inputs import class_counts
+from skimbal._typing import Data
 from skimbal.metrics._zero_shot import last_step
 from skimbal.plots._display import Display
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass
@@ -31,35 +36,39 @@ class OperatingPointDisplay(Display):
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: Any = None, y: Any = None, *, attribute: int = 0, ax: Any = None
+        cls,
+        estimator: BaseEstimator,
+        X: Data | None = None,
+        y: ArrayLike | None = None,
+        *,
+        attribute: int = 0,
+        ax: "Axes | None" = None,
     ) -> Self:
         """Draw the curves of the fit's held-out rows, or of ``X`` and ``y`` if they are given."""
         model, X = last_step(estimator, X)
         model._check_fitted()
-        curves = getattr(model, "_curves", None)
-        if not curves or (curve := curves[attribute]) is None:
+        if not hasattr(model, "predict_proba") or not hasattr(model, "_rule"):
             raise ValueError("This needs a model of two classes that was fitted with calibration.")
         rule = model._rule()
-        threshold = rule.threshold(attribute, curve.positive)
+        decisions = rule.decisions
         if X is not None:
-            labelled, values = label_columns(y, "y")[attribute]
-            classes = getattr(model, "attribute_classes_", [model.classes_])[attribute]
-            logits, codes = (
-                model._forward(X)[labelled, attribute].numpy(),
-                (values == classes[1]) * 1,
-            )
-            rows = np.ones(len(codes)), np.arange(len(codes)), np.bincount(codes, minlength=2)
-            curve = HeldOutCurve.from_scores(
-                logits[:, 1] - logits[:, 0], codes, *rows, curve.positive
-            )
+            codes = decisions.labels.encode(y)
+            rows = codes, np.ones(len(codes)), np.arange(len(codes)), np.arange(0)
+            held_out = HeldOut.of(rule.calibrated(model._forward(X)), *rows)
+            counts = class_counts(codes, rows[1], decisions.counts.shape[1])
+            flagged = decisions.flagged(attribute, rule.point, rule.stated)
+            curve = held_out.curve(attribute, flagged, counts[attribute, : len(flagged)])
             if curve is None:
                 raise ValueError("y needs rows of both classes.")
+        else:
+            curve = decisions.curve(attribute, rule.point, rule.stated)
+        threshold = rule.threshold(attribute)
         chosen = np.abs(curve.thresholds[1:] - threshold).argmin()
         return cls(curve.alert_rate[1:], curve.recall[1:], curve.precision[1:], int(chosen)).plot(
             ax
         )
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: "Axes") -> None:
         at = self.alert_rate[self.chosen]
         for colour, name, values in (
             ("C0", "recall", self.recall),

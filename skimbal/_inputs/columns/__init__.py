@@ -4,7 +4,7 @@ A :class:`Column` has every :class:`Reading` that fits its values: a number, a t
 where that parses, categories for its frequent values, and n-grams for the rest.
 """
 
-from skimbal._inputs.columns._categories import Category, fold
+from skimbal._inputs.columns._categories import MOST_ONE_HOT, Category, fold
 from skimbal._inputs.columns._choice import choose_columns
 from skimbal._inputs.columns._column import Column
 from skimbal._inputs.columns._ngrams import NGrams
@@ -18,6 +18,7 @@ __all__ = [
     "CALENDAR_DAYS",
     "DAY",
     "MANY",
+    "MOST_ONE_HOT",
     "PERIODS",
     "PLAIN_NUMBER",
     "Category",

@@ -15,8 +15,11 @@ from skimbal._inputs.columns._people import fewest_to_store
 from skimbal._inputs.columns._reading import LearnedReading
 from skimbal._inputs.columns._values import MANY, Values
 
-#: With more categories than this, each also gets its effect on the labels.
+#: So few values are levels, and no codes.
 FEW_CATEGORIES = 16
+#: Up to this many categories have a feature each. More get their effects on the labels, which
+#: are noisier, and from which held-out rows can learn a little about each other.
+MOST_ONE_HOT = 256
 _E_MAIL = re.compile(r"\S+@\S+\.\w+")
 _WHOLE_NUMBER = re.compile(r"0*([0-9]+)(?:\.0*)?")
 
@@ -57,7 +60,7 @@ class Category(LearnedReading):
         names.sort(key=lambda name: (-sizes[name], name))
         codes = dict(reversed([(name, code) for code, name in enumerate(names)]))
         mostly_unknown = sum(sizes[name] for name in names) < people.sum() / 2
-        learns = with_effects and len(names) > FEW_CATEGORIES
+        learns = with_effects and len(names) > MOST_ONE_HOT
         return cls(codes, bool(mostly_unknown), np.zeros((len(names) + 1, 0)) if learns else None)
 
     @property

@@ -1,15 +1,10 @@
-"""The last layer of a classifier, with any second family of models that is blended into it."""
+"""The last layer of a classifier."""
 
-from typing import Any
-
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from skimbal._inputs import ABSENT
-from skimbal._members import FAMILIES, blend_weights
-from skimbal._training import Rows
 from skimbal.backbones import PackedLinear
 
 
@@ -22,7 +17,6 @@ class Head(nn.Module):
 
     padding: Tensor
     assumed_prior: Tensor
-    factors: Tensor | None
 
     def __init__(
         self,
@@ -44,9 +38,6 @@ class Head(nn.Module):
         self.register_buffer("padding", spare * ABSENT)
         #: The class frequencies that the logits have been trained to assume, up to a factor.
         self.register_buffer("assumed_prior", torch.ones(spare.shape))
-        #: The second family, and the factors on our logits and on its.
-        self.blend: nn.Module | None = None
-        self.register_buffer("factors", None)
 
     def forward(self, features: Tensor) -> Tensor:
         if self.separate:
@@ -64,32 +55,6 @@ class Head(nn.Module):
         """Return what must be added to the logits to make them assume balanced classes."""
         prior = self.assumed_prior.cpu().double()
         return torch.where(prior > 0, -prior.log(), 0)
-
-    def fit_blend(
-        self,
-        family: str,
-        train: Rows,
-        valid: Rows | None,
-        logits: Tensor | None,
-        blocks: list[int],
-        seed: int,
-    ) -> Tensor | None:
-        """Fit a second family, and return the held-out ``logits`` with its own blended in."""
-        cls = FAMILIES[family]
-        model, held_out = cls.fit(train, valid, self.sizes, blocks, seed)
-        factors = np.array([1 - cls.prior, cls.prior])
-        if valid is not None and logits is not None and held_out is not None:
-            pair = [logits + self.prior_offset(), held_out]
-            factors = blend_weights(pair, valid.codes, valid.weights, factors, cls.doubt)
-        self.blend = model.to(self.padding.device)
-        self.factors = torch.tensor(factors).to(self.padding)
-        return None if logits is None else self.mix(logits[:, None], held_out)[:, 0]
-
-    def mix(self, logits: Tensor, other: Any) -> Tensor:
-        """Blend in balanced logits, (batch, attributes, classes), and keep the assumed prior."""
-        assert self.factors is not None
-        factors, offset = self.factors.to(logits), self.prior_offset().to(logits)
-        return factors[0] * (logits + offset) + factors[1] * other[:, None] - offset
 
 
 def batch_first(packed: Tensor, shape: tuple[int, ...]) -> Tensor:

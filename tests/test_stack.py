@@ -1,0 +1,188 @@
+"""The stack: its members, and their weights."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from samples import blobs, quick, small_module
+from scipy import sparse
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+from sklearn.metrics import average_precision_score
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
+from sklearn.tree import ExtraTreeClassifier
+
+from skimbal import CostSensitiveSVC, DCLClassifier, TripletFeatureExtractor, presets
+from skimbal._decisions import fit_weights
+from skimbal._members import Forest
+from skimbal._members._boosting_steps import boost
+from skimbal._members._extra_trees import as_flat_tree
+from skimbal._members._forest import flatten, share_equal_leaves
+from skimbal._members._ngram_steps import fit_linear_svms
+
+
+def test_the_networks_are_alone_in_presets_and_with_a_users_backbone():
+    X, y = blobs()
+    assert quick().fit(X, y).config_.blend == ["trees", "boosting", "discriminant"]
+    for model in presets.dcl(max_epochs=1), quick(backbone=small_module()), quick(blend=None):
+        assert list(model.fit(X, y).config_.members) == ["networks"]
+    with pytest.raises(ValueError, match=r"blend must be .* got 'forest'"):
+        quick(blend="forest").fit(X, y)
+
+
+@pytest.mark.parametrize("blend", ["trees", "boosting"])
+def test_trees_find_sharp_local_structure(blend):
+    rng = np.random.default_rng(0)
+    X = rng.random((3000, 6))
+    y = (np.abs(X[:, 0] - 0.3) < 0.1) & (np.abs(X[:, 1] - 0.6) < 0.08)
+    alone, blended = (
+        average_precision_score(
+            y[1000:], quick(blend=b).fit(X[:1000], y[:1000]).decision_function(X[1000:])
+        )
+        for b in (None, blend)
+    )
+    assert blended > max(0.85, alone + 0.1)
+
+
+def test_many_classes_are_learned_from_a_few_rows_each():
+    rng = np.random.default_rng(0)
+    centres, y = rng.normal(size=(100, 20)), np.arange(2000) % 100
+    X = centres[y] + rng.normal(size=(2000, 20)) * 0.8
+    model = quick().fit(X[:1000], y[:1000])
+    assert model.score(X[1000:], y[1000:]) > 0.85
+
+
+@given(n_rows=st.integers(1, 600), n_classes=st.integers(1, 4), seed=st.integers(0, 99))
+def test_the_compiled_walk_matches_scikit_learns(n_rows, n_classes, seed):
+    rng = np.random.default_rng(seed)
+    X, new = (rng.normal(size=(n, 3)).astype("f4") for n in (80, n_rows))
+    tree = ExtraTreeClassifier(min_samples_leaf=2, random_state=0).fit(X, np.arange(80) % n_classes)
+    forest = Forest(
+        **share_equal_leaves(flatten([[as_flat_tree(tree, np.arange(3), n_classes)] * 2]))
+    )
+    assert_allclose(forest(torch.from_numpy(new))[:, 0], tree.predict_proba(new), atol=1e-6)
+
+
+def slow_boosting(bins, y, weights, n_classes, n_trees, depth, penalty):
+    """Try every split of every node; return the training rows' logits."""
+    logits, outputs = np.zeros((len(y), n_classes)), np.arange(n_classes) >= (n_classes == 2)
+    for _ in range(n_trees):
+        p = softmax(logits, axis=1)
+        g, h = (
+            weights[:, None] * outputs * part for part in (p - np.eye(n_classes)[y], p * (1 - p))
+        )
+
+        def gain(rows, g=g, h=h):
+            return (g[rows].sum(0) ** 2 / (h[rows].sum(0) + penalty)).sum()
+
+        def best_split(rows, h=h):
+            lefts = [column <= last for column in bins.T for last in range(bins.max())]
+            splits = [(rows & left, rows & ~left) for left in lefts]
+            allowed = [split for split in splits if min(h[side].sum() for side in split) >= 0.5]
+            return max([(rows,), *allowed], key=lambda split: sum(map(gain, split)))
+
+        leaves = [np.ones(len(y), dtype=bool)]
+        for _ in range(depth):
+            leaves = [side for rows in leaves for side in best_split(rows)]
+        for rows in leaves:
+            logits[rows] -= 0.5 * g[rows].sum(0) / (h[rows].sum(0) + penalty)
+    return logits
+
+
+@given(n_classes=st.integers(2, 4), depth=st.integers(1, 3), seed=st.integers(0, 99))
+def test_boosting_matches_a_search_of_all_splits(n_classes, depth, seed):
+    rng = np.random.default_rng(seed)
+    bins, y = rng.integers(5, size=(90, 3), dtype=np.uint8), rng.integers(n_classes, size=90)
+    weights, columns = rng.uniform(0.5, 2, 90), np.tile(np.arange(3), (3, 1))
+    start = np.zeros(n_classes, dtype=np.float32)
+    trees = boost(bins, y, weights, np.ones(90), start, columns, depth, 0.5, 2.0, rng)
+    logits = 0
+    for features, split_bins, leaves in zip(*trees, strict=True):
+        node = np.zeros(90, dtype=int)
+        for _ in range(depth):
+            node = 2 * node + 1 + (bins[np.arange(90), features[node]] > split_bins[node])
+        logits += leaves[node - len(features)]
+    assert_allclose(logits, slow_boosting(bins, y, weights, n_classes, 3, depth, 2.0), atol=1e-4)
+
+
+@given(seed=st.integers(0, 99))
+def test_the_machines_on_ngrams_match_liblinears(seed):
+    rng = np.random.default_rng(seed)
+    X = sparse.csr_array((rng.random((60, 30)) * (rng.random((60, 30)) < 0.2)).astype("f4"))
+    signs, costs = rng.choice(np.float32([-1, 1]), (60, 3)), rng.integers(3, size=(60, 3)) / 4
+    visits = np.tile(np.arange(60), 300)
+    found = fit_linear_svms(X.indptr, X.indices, X.data, 30, signs, costs.astype("f4"), visits)
+    for weights, labels, own in zip(found.T, signs.T, costs.T, strict=True):
+        slow = LinearSVC(dual=False, tol=1e-8).fit(X.toarray(), labels, own)
+        assert_allclose(weights, np.r_[slow.coef_[0], slow.intercept_], atol=1e-3)
+
+
+@given(n_rows=st.integers(6, 300), seed=st.integers(0, 99))
+def test_the_weights_match_a_general_optimiser(n_rows, seed):
+    rng, y = np.random.default_rng(seed), np.arange(n_rows) % 3
+    z = rng.normal(size=(4, 1, 1)) * np.eye(3)[y] + rng.normal(size=(4, n_rows, 3))
+    prior, doubt = rng.dirichlet(np.ones(4)), rng.uniform(0.2, 1, 4)
+    precision = np.linalg.inv(np.diag(doubt**2) + np.outer(prior, prior))
+
+    def objective(theta):
+        weights, biases = theta[:4], theta[4:]
+        losses = -log_softmax(np.tensordot(weights, z, 1) + biases, axis=1)[np.arange(n_rows), y]
+        balanced = np.mean([losses[y == k].mean() for k in range(3)])
+        penalty = (weights - prior) @ precision @ (weights - prior) + biases @ biases / 0.4**2
+        return 9 / (1 / np.bincount(y)).sum() * balanced + penalty / 2
+
+    bounds = [(0.05 * own, None) for own in prior] + [(None, None)] * 3
+    slow = minimize(objective, np.ones(7), bounds=bounds, tol=1e-12).x
+    labels = y[:, None], np.ones(n_rows), torch.ones(1, 3)
+    weights, biases, _ = fit_weights(torch.tensor(z)[:, :, None], *labels, prior, doubt)
+    assert_allclose(np.r_[weights[0], biases[0]], slow, atol=5e-3)
+
+
+def shop_frame(n_rows, seed):
+    """The risk lies in narrow bands of the amount, in one shop."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {"amount": rng.uniform(0, 100, n_rows), "shop": rng.choice(list("abc"), n_rows)}
+    )
+    return X, (X.amount % 25 < 3) & (X.shop != "a")
+
+
+WORDS = [a + b + c for a in "bdfgklm" for b in ("an", "or", "ist", "ul") for c in "aeiouy"]
+USELESS = {
+    "text": lambda rng, n: [" ".join(words) for words in rng.choice(WORDS, (n, 8))],
+    "number": lambda rng, n: rng.normal(size=n),
+    "few categories": lambda rng, n: rng.choice(list("vwxyz"), n),
+    "many categories": lambda rng, n: [f"m{i}" for i in rng.integers(n // 5, size=n)],
+    "time": lambda rng, n: pd.to_datetime(rng.integers(1.6e9, 1.7e9, n), unit="s"),
+    "vector": lambda rng, n: list(rng.normal(size=(n, 4))),
+    "identifier": lambda rng, n: [f"{i:016x}" for i in rng.integers(2**62, size=n)],
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*identif")
+@pytest.mark.parametrize("kind", USELESS)
+def test_a_useless_column_changes_little(kind):
+    X, y = shop_frame(6000, 0)
+    more = X.assign(useless=USELESS[kind](np.random.default_rng(1), 6000))
+    alone, beside = (
+        average_precision_score(
+            y[3000:],
+            DCLClassifier(random_state=0).fit(own[:3000], y[:3000]).decision_function(own[3000:]),
+        )
+        for own in (X, more)
+    )
+    assert alone > 0.95 and beside > alone - 0.04
+
+
+def test_the_pipeline_ranks_as_its_logits_do():
+    data, (X, y) = blobs((1500, 80), apart=1.5), blobs((5000, 250), apart=1.5, seed=1)
+    pipeline = make_pipeline(TripletFeatureExtractor(random_state=0), CostSensitiveSVC())
+    ours, best = (
+        average_precision_score(y, model.fit(*data).decision_function(X))
+        for model in (pipeline, DCLClassifier(random_state=0))
+    )
+    assert ours > best - 0.02

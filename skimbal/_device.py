@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import torch
@@ -20,6 +20,21 @@ _FIRST_PROCESS = os.getpid()
 # The process that has used a card. CUDA does not survive a fork, so its children cannot.
 _CUDA_PROCESS: set[int] = set()
 _COPIES: WeakKeyDictionary[nn.Module, dict[torch.device, nn.Module]] = WeakKeyDictionary()
+
+
+class Placement(NamedTuple):
+    """Where a frozen network runs, in which precision, and how loudly."""
+
+    device: torch.device
+    precision: str
+    verbose: bool | int | str = False
+
+    @classmethod
+    def on(cls, device: torch.device, precision: str, verbose: bool | int | str) -> "Placement":
+        """Return the placement in which the precision "auto" is bfloat16 where that is faster."""
+        if precision == "auto":
+            precision = "bfloat16" if has_fast_bfloat16(device) else "float32"
+        return cls(device, precision, verbose)
 
 
 @cache

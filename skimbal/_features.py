@@ -2,37 +2,35 @@
 
 import os
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
-from torch import Tensor, nn
+from torch import nn
 
 from skimbal import _params
 from skimbal._base._estimator import Estimator, NumberedFeaturesMixin, State
-from skimbal._base._images import fit_pooling, warn_if_shrunk
+from skimbal._base._images import warn_if_shrunk
 from skimbal._base._inference import Call
 from skimbal._base._neural import NeuralEstimator
 from skimbal._device import (
-    has_fast_bfloat16,
-    on_device,
+    Placement,
     prediction_device,
     resolve_device,
     safe_threads,
-    seeded,
 )
-from skimbal._inputs import ImageReader, Reader, new_reader, open_data, reader_from_state
+from skimbal._inputs import (
+    ImageReader,
+    PhotoEncoder,
+    Reader,
+    new_reader,
+    open_data,
+)
 from skimbal._params import AUTO, or_auto
-from skimbal._training import Rows, collect
 from skimbal._typing import Data
-from skimbal.backbones import FOUNDATION_MODEL, build_backbone, pretrained_size
-
-# Beside the network's own summary, each further block of features counts this much.
-_DETAIL = 0.5
+from skimbal.backbones import FOUNDATION_MODEL
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -97,70 +95,45 @@ class PretrainedFeatures(NumberedFeaturesMixin, TransformerMixin, Estimator):
                 raise ValueError(
                     "X is a table. If its rows are flat images, give their input_shape."
                 )
-            size = or_auto(self.size, pretrained_size(reader.shape, device))
-            options = {"size": size, "normalise": not reader.standardised, "pooling": "details"}
-            weights = (
-                self.pretrained if isinstance(self.pretrained, bool) else os.fspath(self.pretrained)
+            network = (
+                or_auto(self.backbone, FOUNDATION_MODEL),
+                self.pretrained,
+                or_auto(self.size, None),
             )
-            with seeded(0):
-                name = or_auto(self.backbone, FOUNDATION_MODEL)
-                self.backbone_: Any = build_backbone(name, reader.shape, 1, options, None, weights)
-            self._reader: Reader = reader
+            placement = Placement.on(device, self.precision, self.verbose)
+            self._encoder = PhotoEncoder.fit(reader, reader.open(X), placement, *network)
             warn_if_shrunk(reader, self.backbone_)
-            fit_pooling(
-                self.backbone_, Rows.of(reader, reader.open(X)), device, self._precision(device)
-            )
-            self.backbone_.cpu()
         return self
 
     def transform(self, X: Data) -> NDArray:
         """Return the features, as float32 of shape (n_rows, n_features)."""
         self._check_fitted()
-        rows, device = (
-            Rows.of(self._reader, open_data(self._reader, X, self)),
-            prediction_device(self.device),
-        )
+        placement = Placement.on(prediction_device(self.device), self.precision, self.verbose)
         with safe_threads():
-            backbone, precision = on_device(self.backbone_, device), self._precision(device)
-            embed = partial(self._embed, backbone)
-            return collect(embed, rows, backbone, device, precision, self.verbose).numpy()
+            return self._encoder.encode(open_data(self._encoder.reader, X, self), placement)
 
-    def _embed(self, backbone: nn.Module, x: Tensor) -> Tensor:
-        blocks = self.backbone_.blocks
-        weights = np.repeat([(_DETAIL if i else 1) / n**0.5 for i, n in enumerate(blocks)], blocks)
-        return nn.functional.normalize(backbone(x).float() * torch.from_numpy(weights).to(x))
+    @property
+    def backbone_(self) -> nn.Module:
+        """The network, with its pooling."""
+        return self._encoder.backbone
 
     def _input_reader(self) -> Reader:
-        return self._reader
+        return self._encoder.reader
 
     def _exported(self) -> nn.Module:
-        return Call(
-            lambda raw: self._embed(self.backbone_, self._reader.transform(raw)), self.backbone_
-        )
-
-    def _precision(self, device: torch.device) -> str:
-        return or_auto(self.precision, "bfloat16" if has_fast_bfloat16(device) else "float32")
+        encoder = self._encoder
+        return Call(lambda raw: encoder.embed(encoder.reader.transform(raw)), encoder.backbone)
 
     @property
     def _n_features_out(self) -> int:
-        return self.backbone_.n_out
+        return self._encoder.width
 
     def _get_state(self) -> State:
-        return super()._get_state() | {
-            "reader": self._reader.get_state(),
-            "backbone": self.backbone_.settings,
-            "weights": {
-                name: w.numpy(force=True) for name, w in self.backbone_.state_dict().items()
-            },
-        }
+        return super()._get_state() | self._encoder.get_state()
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
-        self._reader, self.backbone_ = (
-            reader_from_state(state["reader"]),
-            build_backbone(**state["backbone"]),
-        )
-        self.backbone_.load_state_dict({k: torch.tensor(v) for k, v in state["weights"].items()})
+        self._encoder = PhotoEncoder.from_state(state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

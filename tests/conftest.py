@@ -16,6 +16,21 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already share the cores
     threadpool_limits(1)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def default_text_encoder():
+    """Makes "auto" mean no sentence encoder, and gives the real default's name."""
+    from skimbal._base import _neural
+
+    name, _neural.DEFAULT_TEXT_ENCODER = _neural.DEFAULT_TEXT_ENCODER, None
+    return name
+
+
+@pytest.fixture(autouse=True)
+def real_encoder_if_marked(request, default_text_encoder, monkeypatch):
+    if request.node.get_closest_marker("downloads"):
+        monkeypatch.setattr("skimbal._base._neural.DEFAULT_TEXT_ENCODER", default_text_encoder)
+
+
 @pytest.fixture
 def small_vit(monkeypatch):
     """Gives a tiny, random DINOv2 in place of a download, and lists who asked for weights."""

@@ -2,6 +2,7 @@
 
 import string
 
+import numpy as np
 import torch
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
@@ -57,3 +58,8 @@ def save_tiny_model(
         folder, create_model_card=False
     )
     return folder
+
+
+def prose(n_words, seed=0):
+    """Return a text that has one token a word."""
+    return " ".join(np.random.default_rng(seed).choice(WORDS, n_words))

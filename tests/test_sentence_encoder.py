@@ -17,7 +17,7 @@ import onnxruntime
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from sentence_models import WIDTH, WINDOW, WORDS, save_tiny_model
+from sentence_models import WIDTH, WINDOW, prose, save_tiny_model
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Dense, LayerNorm, Normalize, Pooling
 from tokenizers import Tokenizer
@@ -26,12 +26,6 @@ from skimbal.backbones._sentence_network import ARCHITECTURES, WindowNetwork
 from skimbal.backbones._sentences import DEFAULT_TEXT_ENCODER, SentenceEncoder
 from skimbal.persistence._decode import Decoder
 from skimbal.persistence._encode import Encoder
-
-
-def prose(n_words, seed=0):
-    """Return a text that has one token a word."""
-    return " ".join(np.random.default_rng(seed).choice(WORDS, n_words))
-
 
 SHORT = ["My bag was LOST!", "a", "กระเป๋า 42", *(prose(n, n) for n in range(1, 28, 3))]
 MIXED = [*SHORT, "", " ", "\0", *(prose(n, n) for n in (28, 29, 30, 31, 32, 60, 61, 200))]

@@ -134,7 +134,6 @@ def test_columns_that_would_be_misread_are_named():
         "'b' holds numbers written as text": frame.assign(
             b=[str(value).replace(".", ",."[i % 2]) for i, value in enumerate(frame.b)]
         ),
-        "'b' names image files": frame.assign(b="cat.jpg"),
         "nothing to learn from": pd.DataFrame({"id": [f"row {i}" for i in range(len(y))]}),
     }.items():
         with pytest.raises(ValueError, match=match):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from skimbal._base._images import mirror_keeps_classes
@@ -22,6 +23,7 @@ from skimbal._inputs import (
     read_weights,
     series_of,
 )
+from skimbal._inputs.columns import NGrams, Photographs
 from skimbal._members import FoldTeacher
 from skimbal._training import Rows
 from skimbal._typing import Data
@@ -61,10 +63,13 @@ class ReadData:
         weights = read_weights(given.sample_weight, len(source))
         used, labels, codes = read_targets(given.y, weights, multi)
         keys, thumbnails = reader.scan(source.chunks(used, verbose))
-        amounts, amount_rows, texts = source, used, []
+        amounts, amount_rows, texts, files = source, used, [], []
         if isinstance(reader, TableReader):
             columns = reader.numeric_columns(min(reader.n_features, source.shape[0]))
-            texts = [_strings(given.X, text.column)[used] for text in reader.texts if text.prose]
+            prose = [j for j, ngrams in reader.readings(NGrams).items() if ngrams.prose]
+            texts = [_strings(given.X, j)[used] for j in prose]
+            paths = [_strings(given.X, j)[used] for j in reader.readings(Photographs)]
+            files = [np.where(own == "", -1, pd.factorize(own)[0]) for own in paths]
         else:
             assert thumbnails is not None
             amounts, amount_rows = thumbnails, np.arange(len(used))
@@ -81,6 +86,7 @@ class ReadData:
             source_rows=amount_rows,
             amount_columns=columns,
             texts=texts,
+            files=files,
         )
         return cls(reader, source, labels, sample)
 
@@ -122,7 +128,7 @@ class TrainingData:
 
     @property
     def texts(self) -> list[ScoredText]:
-        """The columns whose n-grams this fit has scored."""
+        """The readings of texts and photographs that this fit has scored."""
         return self.reader.texts if self.teacher and isinstance(self.reader, TableReader) else []
 
     @property
@@ -159,6 +165,7 @@ class TrainingData:
             summary,
             continuous=reader.features.continuous.tolist(),
             n_texts=len(self.texts),
+            has_photographs=bool(reader.readings(Photographs)),
             has_only_text=reader.has_only_text,
             text_as_features=reader.text_as_features,
         )

@@ -7,7 +7,7 @@ _PARAMETERS = """
         Options such as ``backbone__hidden`` are those of :mod:`skimbal.backbones`.
     pretrained : bool, str or path, default="auto"
         Whether to download a named backbone's weights; or their timm tag; or a local file.
-        "auto" takes them where they exist.
+        "auto" takes them where they exist. In a table, it is for the columns of images.
     freeze_epochs : int, default="auto"
         Epochs before the backbone starts to train. "auto" never trains the automatic backbone for
         photographs, nor any pretrained one in ABNZeroShotClassifier; otherwise it is 0. A named
@@ -34,7 +34,10 @@ _PARAMETERS = """
         Reads flat rows as images of this shape, and resizes image files to it.
     column_types : dict, default=None
         Overrules how columns are read. It maps a column's name, or an array column's number, to
-        "number", "category", "time", "text", "vector" or "ignore".
+        "number", "category", "time", "text", "vector", "image" or "ignore".
+    text_encoder : str, path or None, default="auto"
+        The frozen sentence-transformers model that reads prose, by its name or its folder. "auto"
+        downloads a multilingual one on first use. None reads text by its n-grams alone.
     standardize : bool, default=True
         Whether a table's numeric columns are scaled before they reach the backbone.
     validation_fraction : float, default=0.1

@@ -1,6 +1,7 @@
 """The steps from a run to a stack, which DCLClassifier and TripletFeatureExtractor both take."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from skimbal._base._run import Run
 from skimbal._device import seeded
 from skimbal._inputs import Band, group_by_width
+from skimbal._inputs.columns import Embedding
 from skimbal._members import (
     FAMILIES,
     Candidate,
@@ -58,7 +60,7 @@ class Ensemble:
         """Build the networks and split the rows; ``by_class`` holds out whole classes."""
         data, config, network = run.data, run.config, run.network
         if not isinstance(network, ClassifierNetwork):
-            with seeded(config.seed + 1):
+            with seeded(config.seed):
                 network = ClassifierNetwork(
                     run.backbone,
                     data.labels.sizes,
@@ -88,10 +90,16 @@ class Ensemble:
         rows = self.run.data.rows
         return replace(rows, members=np.ones((len(rows), self.network.n_members), dtype=bool))
 
-    @property
+    @cached_property
     def scored(self) -> Rows | None:
         """The held-out rows that weigh the members, if any are to."""
-        return self._some_held_out(_SCORED) if self.run.config.calibration else None
+        data, valid = self.run.data, self.valid
+        if valid is None or not self.run.config.calibration:
+            return None
+        is_sampled = any(isinstance(text.rule, Embedding) for text in data.texts)
+        if is_sampled and data.teacher is not None and data.valid is None:
+            valid = valid[data.teacher.sample[valid.index]]
+        return self._at_most(valid, _SCORED) or None
 
     def places_among(self, held_out: Rows) -> NDArray:
         """Return where each row that was given to ``fit`` is among some held-out ones, or -1."""
@@ -101,16 +109,17 @@ class Ensemble:
             by_source_row[held_out.index] = np.arange(len(held_out))
         return np.where(data.places < 0, -1, by_source_row[data.rows.index[data.places]])
 
-    def _some_held_out(self, limits: tuple[int, int]) -> Rows | None:
+    def _at_most(self, valid: Rows, limits: tuple[int, int]) -> Rows:
         sizes, (most, n_logits) = self.run.data.labels.sizes, limits
         least, cost = (1, sizes[0] ** 2) if len(sizes) == 1 else (100, sum(sizes))
         n_each = int(np.clip(n_logits // cost, least, most))
-        return self.valid and self.valid.subsample_per_class(n_each)
+        return valid.subsample_per_class(n_each)
 
     def train_networks(self, objective: ClassifierObjective, valid: Rows | None = None) -> Net:
         """Train, and judge each epoch by ``valid`` or some of the held-out rows."""
         user_looks = self.run.request.callbacks or self.run.data.valid is not None
-        valid = valid or (self.valid if user_looks else self._some_held_out(_MONITORED))
+        if valid is None and self.valid is not None:
+            valid = self.valid if user_looks else self._at_most(self.valid, _MONITORED)
         net = self.run.net(self.network, objective)
         return net.fit_loop(self.train, valid=valid, checkpoint=self.run.checkpoint)
 
@@ -139,8 +148,9 @@ class Ensemble:
         average = np.average(self._text_scores(data.rows), axis=0, weights=data.rows.weights)
         stack, logits = Stack.fit(self.network, members, self.scored, counts, average)
         in_use = {m.columns.start for m in stack.each_member() if isinstance(m, Linear)}
+        feeds_networks = data.text_as_features and self.run.config.members["networks"] > 0
         for text, start in zip(data.texts, self._text_starts(), strict=False):
-            if start not in in_use and not data.text_as_features:
+            if start not in in_use and not feeds_networks:
                 text.rule.forget()
         return stack, logits
 

@@ -3,15 +3,11 @@
 import warnings
 
 import numpy as np
-import torch
 from torch import nn
 
-from skimbal._device import autocast
 from skimbal._inputs import ImageReader
-from skimbal._training import Rows, iterate
+from skimbal._training import Rows
 from skimbal.backbones import NamedBackbone
-
-_N_FITTING = 96
 
 
 def warn_if_shrunk(reader: ImageReader, backbone: nn.Module) -> None:
@@ -26,18 +22,6 @@ def warn_if_shrunk(reader: ImageReader, backbone: nn.Module) -> None:
             ),
             stacklevel=2,
         )
-
-
-@torch.no_grad()
-def fit_pooling(backbone: nn.Module, rows: Rows, device: torch.device, precision: str) -> None:
-    """Fit a backbone's pooling, if it has any, to a sample of the rows."""
-    for part in backbone.to(device).eval().children():
-        if isinstance(part, NamedBackbone) and part.pooling is not None:
-            sample = rows[np.unique(np.linspace(0, len(rows) - 1, _N_FITTING).astype(int))]
-            with autocast(device, precision):
-                outputs = [part.maps(x) for (x,) in iterate(sample, 16, device)]
-            maps = [torch.cat(own).float() for own in zip(*(m for _, m in outputs), strict=True)]
-            part.pooling.fit(torch.cat([summary for summary, _ in outputs]), maps)
 
 
 def mirror_keeps_classes(rows: Rows) -> bool:

@@ -24,6 +24,7 @@ from skimbal._base._inference import Inference
 from skimbal._base._run import Run, new_backbone
 from skimbal._defaults import Request, with_learning_rate
 from skimbal._device import (
+    Placement,
     explain_out_of_memory,
     has_fast_bfloat16,
     prediction_device,
@@ -56,7 +57,7 @@ from skimbal._training import (
 )
 from skimbal._typing import Data, Seed, State
 from skimbal._validation import CrossValidation, Folds, TrainingRecord
-from skimbal.backbones import Backbone, build_backbone, is_users_module
+from skimbal.backbones import DEFAULT_TEXT_ENCODER, Backbone, build_backbone, is_users_module
 from skimbal.schedulers import SchedulerLike, get_scheduler
 
 # Parameters that change where or how loudly a fit runs, and not what it learns.
@@ -80,6 +81,7 @@ class NeuralEstimator(Estimator):
     augment: str | Callable[[Tensor], Tensor] | None = "auto"
     input_shape: tuple[int, ...] | None = None
     column_types: Mapping[str | int, str] | None = None
+    text_encoder: str | os.PathLike | None = "auto"
     standardize: bool = True
     validation_fraction: float = 0.1
     cv: CrossValidation = None
@@ -114,6 +116,7 @@ class NeuralEstimator(Estimator):
         "augment": [str, callable, None],
         "input_shape": [tuple, list, None],
         "column_types": [dict, None],
+        "text_encoder": [str, os.PathLike, None],
         "standardize": ["boolean"],
         "validation_fraction": [_params.FRACTION],
         "cv": ["cv_object"],
@@ -195,17 +198,37 @@ class NeuralEstimator(Estimator):
         params["has_fast_bfloat16"] = has_fast_bfloat16(params["device"])
         return Request(method=self._method, **params)
 
+    def _text_encoder(self) -> str | None:
+        """Return the name or the folder of the sentence encoder, if there is to be one."""
+        name = or_auto(self.text_encoder, DEFAULT_TEXT_ENCODER)
+        return None if name is None else os.fspath(name)
+
+    def _photo_weights(self) -> bool | str:
+        weights = or_auto(self.pretrained, True) or False
+        return weights if isinstance(weights, bool) else os.fspath(weights)
+
+    def _place(self, reader: Reader, device: torch.device) -> None:
+        if isinstance(reader, TableReader):
+            reader.place(Placement.on(device, self.precision, self.verbose))
+
     def _read(self, given: FitArguments) -> ReadData:
         """Open ``X`` with a new reader, or in a warm start with a copy of the first fit's."""
         X, cache_bytes = given.X, self.cache_size * 2**20
         if self._continues:
             reader = copy.deepcopy(self.net_.reader)
-            source = open_data(reader, X, self, cache_bytes)
+            self._place(reader, resolve_device(self.device))
+            # Scores are learned again, so they would be computed in vain.
+            source = open_data(reader, X, self, cache_bytes, scored=self._record.is_unknown)
             X = table_of(X) if isinstance(reader, TableReader) else X
         else:
             shape = None if self.input_shape is None else tuple(self.input_shape)
             settings = shape, self._scaling(), is_users_module(self.backbone), self.column_types
             reader, X = new_reader(self, X, given.sample_weight, *settings)
+            if isinstance(reader, TableReader):
+                reader.use_encoders(
+                    self._text_encoder(), self._photo_weights(), self._request().stacks
+                )
+            self._place(reader, resolve_device(self.device))
             source = reader.open(X, cache_bytes)
         data = ReadData.of(reader, source, given._replace(X=X), self._multi_attribute, self.verbose)
         if self._continues and data.labels.as_lists() != self._labels.as_lists():
@@ -220,8 +243,6 @@ class NeuralEstimator(Estimator):
         reader, rescored = data.reader, not (self._continues and self._record.is_unknown)
         training = TrainingData.of(data, folds, teach=rescored)
         if not self._continues:
-            if isinstance(reader, TableReader):
-                reader.text_as_features = reader.has_only_text or not self._request().stacks
             reader.fit(training.rows.source, training.rows.index, training.rows.weights)
         if given.X_val is None and given.y_val is not None:
             raise ValueError("y_val was given without X_val.")
@@ -299,7 +320,9 @@ class NeuralEstimator(Estimator):
 
     def _collect(self, inference: Inference, X: Data) -> Tensor:
         device = prediction_device(self.device)
-        rows = Rows.of(None, open_data(inference.reader, X, self))
+        self._place(inference.reader, device)
+        with safe_threads():
+            rows = Rows.of(None, open_data(inference.reader, X, self))
         with safe_threads(), explain_out_of_memory(_MEMORY_ADVICE):
             if torch.device(self.net_.device) != device:
                 self.net_.device = str(device)

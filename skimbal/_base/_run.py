@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from torch import nn
 
 from skimbal._base._data import TrainingData
-from skimbal._base._images import fit_pooling, warn_if_shrunk
+from skimbal._base._images import warn_if_shrunk
 from skimbal._defaults import Request
-from skimbal._device import seeded
-from skimbal._inputs import ImageReader
+from skimbal._device import Placement, seeded
+from skimbal._inputs import ImageReader, fit_pooling
 from skimbal._training import (
     Net,
     Network,
@@ -40,7 +40,8 @@ def new_backbone(data: TrainingData, config: TrainConfig, request: Request) -> n
         )
     if isinstance(data.reader, ImageReader):
         warn_if_shrunk(data.reader, backbone)
-        fit_pooling(backbone, data.rows, torch.device(config.device), config.precision)
+        placement = Placement(torch.device(config.device), config.precision)
+        fit_pooling(backbone, data.reader, data.rows.source, data.rows.index, placement)
     return backbone
 
 

@@ -82,9 +82,8 @@ def with_learning_rate(config: TrainConfig, backbone: nn.Module) -> TrainConfig:
 def _backbone(data: Summary, request: Request, config: TrainConfig) -> TrainConfig:
     zero_shot, given = request.method == "zero_shot", unpack(request.backbone)[1]
     backbone = _automatic_backbone(data, request) if request.is_backbone_automatic else None
-    name, options, pretrained, named = resolve_backbone(
-        backbone or request.backbone, request.pretrained
-    )
+    weights = "auto" if data.has_photographs else request.pretrained  # which are then for those
+    name, options, pretrained, named = resolve_backbone(backbone or request.backbone, weights)
     frozen = False
     if named and pretrained and not data.is_table:
         keeps_weights = zero_shot or (backbone is not None and name == FOUNDATION_MODEL)

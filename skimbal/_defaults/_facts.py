@@ -32,6 +32,7 @@ class Summary:
     #: Of a table: the features that vary smoothly, and its columns that are read as text.
     continuous: list[int] = field(default_factory=list)
     n_texts: int = 0
+    has_photographs: bool = False
     has_only_text: bool = False
     text_as_features: bool = True
     #: Of images: whether the user has centred them, the share of their coarse pattern that they

@@ -19,6 +19,7 @@ from skimbal._inputs._entrance import (
 from skimbal._inputs._frames import check_column_names, series_of
 from skimbal._inputs._images import ImageReader
 from skimbal._inputs._items import as_array, is_path
+from skimbal._inputs._photos import PhotoEncoder, fit_pooling
 from skimbal._inputs._rows import (
     count_copies,
     curriculum_weights,
@@ -55,6 +56,7 @@ __all__ = [
     "Bands",
     "ImageReader",
     "Labels",
+    "PhotoEncoder",
     "Reader",
     "ScoredText",
     "Source",
@@ -71,6 +73,7 @@ __all__ = [
     "distinct_rows",
     "draw_rows",
     "epoch_length",
+    "fit_pooling",
     "flattened",
     "group_by_width",
     "is_path",

@@ -64,7 +64,11 @@ def new_reader(
 
 
 def open_data(
-    reader: Reader, X: Any, estimator: BaseEstimator | None = None, cache_bytes: float = 0
+    reader: Reader,
+    X: Any,
+    estimator: BaseEstimator | None = None,
+    cache_bytes: float = 0,
+    scored: bool = True,
 ) -> Source:
     """Return the rows of new data, which must be like the data that ``reader`` was made for."""
     wants_images = isinstance(reader, ImageReader)
@@ -76,8 +80,10 @@ def open_data(
         raise ValueError(f"X holds {kinds[images]}, but the fit had {kinds[wants_images]}.")
     if estimator is not None and (not images or _is_flat(X, data)):
         check_column_names(estimator, X if images else data, reset=False)
-    source = reader.open(data, cache_bytes)
-    if isinstance(reader, TableReader):
+    if not isinstance(reader, TableReader):
+        return reader.open(data, cache_bytes)
+    source = reader.open(data, scored=scored)
+    if scored:
         reader.warn_of_drift(data, source)
     return source
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 from torch import Tensor
 
+from skimbal._device import Placement
 from skimbal._inputs._drift import Ranges
 from skimbal._inputs._frames import is_frame, series_of
 from skimbal._inputs._rows import count_copies, draw_rows, epoch_length, matrix_keys
@@ -23,9 +24,12 @@ from skimbal._inputs.columns import (
     MOST_ONE_HOT,
     Category,
     Column,
+    Embedding,
     NGrams,
     Number,
+    Photographs,
     Reading,
+    Sentences,
     choose_columns,
     spelling,
     warn,
@@ -38,6 +42,7 @@ _SOME_ONE_HOT = 32
 # So many rows of a batch are compared with training, in tables of up to so many columns.
 _N_WATCHED_ROWS, _MOST_WATCHED_COLUMNS = 128, 256
 _PLAIN = Column([Number()], numeric=True)
+R = TypeVar("R", bound=Reading)
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -53,16 +58,11 @@ def as_table(X: Any) -> Any:
 
 
 class ScoredText(NamedTuple):
-    """A column of ``X`` that is read as text, and where its scores stand in a raw row."""
+    """A reading of texts or photographs that gives scores, and where those stand in a raw row."""
 
     column: int
-    rule: NGrams
+    rule: NGrams | Embedding
     places: list[int]
-
-    @property
-    def prose(self) -> bool:
-        """Whether it holds sentences, as opposed to codes and short labels."""
-        return self.rule.prose
 
 
 class _Slot(NamedTuple):
@@ -156,40 +156,63 @@ class TableReader(Reader):
         """Whether some column learns from the labels, so that ``fit_rules`` must be called."""
         return any(column.learned for column in self.rules.values())
 
+    def readings(self, kind: type[R]) -> dict[int, R]:
+        """Return each column's reading of one kind, if it has one."""
+        return {j: own for j, column in self.rules.items() if (own := column.find(kind))}
+
     @property
     def texts(self) -> list[ScoredText]:
-        """The columns that are read by their n-grams."""
+        """The readings whose scores can be members of a stack."""
         scores = {place: slot.reading for place, slot in self._slots.items() if slot.is_score}
         return [
-            ScoredText(j, ngrams, [place for place, own in scores.items() if own is ngrams])
+            ScoredText(j, reading, [place for place, own in scores.items() if own is reading])
             for j, column in self.rules.items()
-            if (ngrams := column.find(NGrams)) is not None
+            for reading in column.readings
+            if isinstance(reading, NGrams)
+            or (isinstance(reading, Embedding) and not reading.as_features)
         ]
 
     @property
     def has_only_text(self) -> bool:
-        """Whether there would be no features without the texts' scores."""
+        """Whether there would be no features without the scores of texts and photographs."""
         readings = (reading for column in self.rules.values() for reading in column.readings)
-        return len(self.rules) == self.n_features and all(isinstance(r, NGrams) for r in readings)
+        only = all(isinstance(reading, (NGrams, Embedding)) for reading in readings)
+        return only and len(self.rules) == self.n_features
 
-    def open(self, X: Any, cache_bytes: float = 0) -> Source:
-        """Return the rows of what :func:`as_table` made."""
+    def use_encoders(self, text_encoder: str | None, pretrained: bool | str, stacks: bool) -> None:
+        """Give prose and photographs encoders. Unless the model ``stacks``, those give features."""
+        for j, ngrams in self.readings(NGrams).items():
+            if ngrams.prose and text_encoder is not None:
+                self.rules[j].readings.append(Sentences(as_features=not stacks, name=text_encoder))
+        for photographs in self.readings(Photographs).values():
+            photographs.as_features, photographs.pretrained = not stacks, pretrained
+        self.text_as_features = self.has_only_text or not stacks
+
+    def place(self, placement: Placement) -> None:
+        """Say where the encoders run from now on."""
+        for column in self.rules.values():
+            for reading in column.readings:
+                if isinstance(reading, Embedding):
+                    reading.placement = placement
+
+    def open(self, X: Any, cache_bytes: float = 0, scored: bool = True) -> Source:
+        """Return the rows of what :func:`as_table` made, and if ``scored`` their scores."""
         if X.shape[1] != self.n_features:
             raise ValueError(f"X has {X.shape[1]} features, but the fit had {self.n_features}.")
         if is_frame(X) and not self.rules and all(map(_is_plain, set(X.dtypes))):
             X = np.ascontiguousarray(X.to_numpy())
         if self.rules or is_frame(X) or X.dtype.kind not in "biuf":
-            X = self._parse(X)
+            X = self._parse(X, scored)
         if self.folded is not None:
             n = len(self.folded)
             fold = (np.ones(n, np.float32), (self.folded, np.arange(n) % FOLDED_WIDTH))
             X = X @ sparse.csr_array(fold, shape=(self.n_features, min(n, FOLDED_WIDTH)))
         return ArraySource(X, X.shape[1:], _to_float64)
 
-    def _parse(self, X: Any) -> NDArray:
+    def _parse(self, X: Any, scored: bool) -> NDArray:
         first, further, scores = np.empty(X.shape), [], []
         for j, series in enumerate(series_of(X)):
-            values, own_scores = self.column(j).read(series)
+            values, own_scores = self.column(j).read(series, scored)
             if (np.abs(values) > _LARGEST).any():
                 raise ValueError(
                     f"Column {series.name!r} contains infinity or a value too large for float32."
@@ -228,7 +251,7 @@ class TableReader(Reader):
 
     def _is_amount(self, slot: _Slot) -> bool:
         if slot.is_score:
-            return self.text_as_features or not isinstance(slot.reading, NGrams)
+            return self.text_as_features or isinstance(slot.reading, Category)
         return slot.reading is not None and slot.reading.gives_amounts
 
     def fit_rules(self, X: Any, source: Source, rows: NDArray, teacher: Teacher) -> Source:
@@ -306,7 +329,7 @@ class TableReader(Reader):
         features: dict[str, NDArray],
         **settings: Any,
     ) -> Self:
-        columns = {j: Column.from_state(**state) for j, state in rules.items()}
+        columns = {j: Column.from_state(state) for j, state in rules.items()}
         reader = cls(rules=columns, ranges=None if ranges is None else Ranges(**ranges), **settings)
         reader.features = TableFeatures(reader.method, **features)
         return reader

@@ -13,6 +13,13 @@ class Teacher(Protocol):
     they were new.
     """
 
+    @property
+    def sample(self) -> NDArray:
+        """The rows that are worth a costly encoding: all rare ones, and enough of the others."""
+
+    def dense_scores(self, vectors: NDArray, rows: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """Like ``scores``, for the unit vectors of the rows in a mask. Other rows get zeros."""
+
     def effects(self, codes: NDArray, n_codes: int) -> tuple[NDArray, NDArray]:
         """Return what each category says about the labels, with a last row for the code -1."""
 

@@ -8,13 +8,17 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skimbal._validation import Folds
+from skimbal._validation import Folds, rarest_labels
 
 _N_FOLDS = 5
 # A category has at most this many effects. An attribute has at most this many text scores; with
 # more classes, each score tells a random half of them from the others.
 _MOST_EFFECTS, _MOST_SCORES = 16, 256
-_C, _N_PASSES, _PROBLEMS_AT_ONCE = 0.25, 12, 64
+# The machines' C, on n-grams and on an encoder's vectors.
+_NGRAM_COST, _VECTOR_COST = 0.25, 0.04
+_N_PASSES, _PROBLEMS_AT_ONCE = 12, 64
+# An encoder reads this many rows of a class, or as many as the rarest has.
+_MOST_ENCODED = 4000
 # About this factor turns the margins of a support vector machine into log odds.
 _TO_LOG_ODDS = 3.0
 
@@ -55,23 +59,48 @@ class FoldTeacher:
             held_out[tested] += effects[codes[tested]]
         return table, held_out / self._n_tests
 
+    @cached_property
+    def sample(self) -> NDArray:
+        """The rows that are worth a costly encoding: all rare ones, and enough of the others."""
+        labels, sizes = rarest_labels(self.folds.codes)
+        # Real rows come first. Their order is that of their hashes, and so is random.
+        order = np.lexsort((self.folds.synthetic, labels))
+        places = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+        sample = np.empty(len(order), dtype=bool)
+        sample[order] = places < max(_MOST_ENCODED, sizes.min())
+        return sample
+
     def scores(self, ngrams: sparse.csr_array) -> tuple[NDArray, NDArray, NDArray]:
         """Return class-balanced linear machines' weights and intercepts, and held-out scores."""
+        return self._machines(ngrams, np.ones(len(self.folds), dtype=bool), _NGRAM_COST)
+
+    def dense_scores(self, vectors: NDArray, rows: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """Like ``scores``, for the unit vectors of the rows in a mask. Other rows get zeros."""
+        centre = vectors.mean(axis=0)
+        matrix = sparse.csr_array(vectors - centre)
+        weights, intercepts, held_out = self._machines(matrix, rows, _VECTOR_COST)
+        return weights, intercepts - centre @ weights, held_out
+
+    def _machines(
+        self, X: sparse.csr_array, rows: NDArray, cost: float
+    ) -> tuple[NDArray, NDArray, NDArray]:
         from skimbal._members._ngram_steps import fit_linear_svms
 
-        (n_rows, n_columns), n_scores = ngrams.shape, self.signs.shape[1]
+        (n_rows, n_columns), n_scores = X.shape, self.signs.shape[1]
         n_models, rng = self.weights.shape[1], np.random.default_rng(0)
         visits = np.concatenate([rng.permutation(n_rows) for _ in range(_N_PASSES)])
-        matrix = ngrams.indptr, ngrams.indices, ngrams.data.astype(np.float32, copy=False)
+        matrix = X.indptr, X.indices, X.data.astype(np.float32, copy=False)
         weights = np.empty((n_columns + 1, n_scores), dtype=np.float32)
-        held_out = np.zeros((n_rows, n_scores))
+        held_out = np.zeros((len(rows), n_scores))
 
         def solve(scores: NDArray) -> None:
-            signs = np.tile(self.signs[:, scores], n_models)
-            costs = _balanced(signs, self.weights.repeat(len(scores), axis=1))
+            signs = np.tile(self.signs[np.ix_(rows, scores)], n_models)
+            costs = cost * _balanced(signs, self.weights[rows].repeat(len(scores), axis=1))
             found = fit_linear_svms(*matrix, n_columns, signs.astype(np.float32), costs, visits)
-            margins = (ngrams @ found[:-1] + found[-1]).reshape(n_rows, n_models, -1)
-            held_out[:, scores] = np.einsum("imk,im->ik", margins[:, :-1], self.tests)
+            margins = (X @ found[:-1] + found[-1]).reshape(n_rows, n_models, -1)
+            held_out[np.ix_(rows, scores)] = np.einsum(
+                "imk,im->ik", margins[:, :-1], self.tests[rows]
+            )
             weights[:, scores] = found[:, -len(scores) :]
 
         n_parts = min(n_scores, -(-n_scores * n_models // _PROBLEMS_AT_ONCE))
@@ -110,7 +139,7 @@ def _balanced(signs: NDArray, weights: NDArray) -> NDArray:
     costs = np.zeros(signs.shape, dtype=np.float32)
     for side in -1, 1:
         own = weights * (signs == side)
-        costs += own * (_C * n_rows / 2 / np.maximum(own.sum(axis=0), 1e-100))
+        costs += own * (n_rows / 2 / np.maximum(own.sum(axis=0), 1e-100))
     return costs
 
 

@@ -1,11 +1,11 @@
-"""Each text column's scores, as a member of its own."""
+"""The scores of each reading of a text or a photograph, as a member of its own."""
 
 import numpy as np
 
 from skimbal._members._member import Candidate, Linear, Task
 
 # How large a text's scores are depends much on how many rows it had to learn from.
-_DOUBT = 1.0
+_DOUBT = 0.5
 
 
 def text_members(task: Task) -> list[Candidate]:

@@ -4,6 +4,14 @@ from skimbal._validation._folds import Folds, Split
 from skimbal._validation._record import TrainingRecord
 from skimbal._validation._sample import Sample
 from skimbal._validation._splitters import CrossValidation
-from skimbal._validation._stratify import hold_out
+from skimbal._validation._stratify import hold_out, rarest_labels
 
-__all__ = ["CrossValidation", "Folds", "Sample", "Split", "TrainingRecord", "hold_out"]
+__all__ = [
+    "CrossValidation",
+    "Folds",
+    "Sample",
+    "Split",
+    "TrainingRecord",
+    "hold_out",
+    "rarest_labels",
+]

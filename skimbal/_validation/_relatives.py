@@ -39,7 +39,8 @@ def find_relatives(sample: Sample, rows: NDArray, n_real: int) -> Relatives:
     real = np.flatnonzero(np.bincount(cells, ~synthetic))
     real_codes = codes[first[real]]
     by_text = [text_copies(texts[rows[first[real]]]) for texts in sample.texts]
-    copies = without_whole_classes(unite(np.arange(len(real)), *by_text), real_codes)
+    by_file = [_same_file(files[rows[first[real]]]) for files in sample.files]
+    copies = without_whole_classes(unite(np.arange(len(real)), *by_text, *by_file), real_codes)
     suspects = _unite_without_chains(copies, near_copies(points[real], real_codes))
     if _halve_a_class(suspects, real_codes):  # which chance does not
         copies = suspects
@@ -65,6 +66,12 @@ def _synthetic(
         made, real = appended & (labels == label), ~appended & (labels == label)
         parents[made] = places[Lineage(sample).parents(rows[made], rows[real])[0]]
     return appended, parents
+
+
+def _same_file(files: NDArray) -> NDArray:
+    """Group rows by their file, unless so many have it that it is a gap or a placeholder."""
+    apart = (files < 0) | (np.bincount(files + 1)[files + 1] > MOST_COPIES)
+    return np.where(apart, -1 - np.arange(len(files)), files)
 
 
 def _unite_without_chains(copies: NDArray, near: NDArray) -> NDArray:
@@ -95,7 +102,7 @@ def recur_by_nature(sample: Sample, rows: NDArray, n_copies: NDArray) -> NDArray
     usual = pd.Series(total).groupby(labels).transform("median").to_numpy()
     n_labels = pd.Series(labels).groupby(cells).transform("nunique").to_numpy()
     recurs = (n_labels > 1) | (total >= 20 * usual)
-    if sample.texts:  # prose repeats because it is copied, unless it is a stock phrase
+    if sample.texts or sample.files:  # these repeat because they are copied, but for stock ones
         return total >= np.maximum(20 * usual, 3)
     if sample.source.shape[0] <= 32:
         raw = sample.source.take(sample.source_rows[rows[first[:4096]]]).numpy()

@@ -31,6 +31,8 @@ class Sample:
     amount_columns: NDArray
     #: The strings of each column of prose.
     texts: list[NDArray] = field(default_factory=list)
+    #: A number for the file in each column of photographs, or -1.
+    files: list[NDArray] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.used)

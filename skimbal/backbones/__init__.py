@@ -12,15 +12,18 @@ from skimbal.backbones._choice import (
 from skimbal.backbones._cnn import DeepID2, SmallCNN
 from skimbal.backbones._mlp import PackedLinear, PackedMLP
 from skimbal.backbones._named import NamedBackbone
+from skimbal.backbones._sentences import DEFAULT_TEXT_ENCODER, SentenceEncoder
 from skimbal.backbones._weights import holds_resnet
 
 __all__ = [
+    "DEFAULT_TEXT_ENCODER",
     "FOUNDATION_MODEL",
     "Backbone",
     "DeepID2",
     "NamedBackbone",
     "PackedLinear",
     "PackedMLP",
+    "SentenceEncoder",
     "SmallCNN",
     "build_backbone",
     "has_trainable_weights",

@@ -1,6 +1,5 @@
 """A frozen pretrained network that maps texts to unit vectors."""
 
-import copy
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
@@ -57,8 +56,8 @@ class SentenceEncoder:
         return cls(state)
 
     def get_state(self) -> EncoderState:
-        """Return the weights, the configuration and the tokenizer, as plain data."""
-        return copy.deepcopy(self._state)
+        """Return the weights, the configuration and the tokenizer, as plain data to read."""
+        return self._state
 
     def __reduce__(self) -> tuple[Callable[..., "SentenceEncoder"], tuple[EncoderState]]:
         return type(self), (self._state,)

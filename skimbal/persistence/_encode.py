@@ -32,6 +32,7 @@ class Encoder:
 
     def __init__(self) -> None:
         self.arrays: dict[str, NDArray] = {}
+        self.met: dict[int, tuple[NDArray, str]] = {}
         self.modules: dict[int, int] = {}
 
     def encode(self, thing: object) -> Node:
@@ -76,9 +77,10 @@ class Encoder:
         if thing.dtype.kind not in "biuf":
             items = self.encode(thing.ravel().tolist())
             return ["items", items, thing.dtype.str, self.encode(thing.shape)]
-        key = str(len(self.arrays))
-        self.arrays[key] = np.array(thing, order="C")
-        return ["array", key]
+        if id(thing) not in self.met:  # two columns may share an encoder's weights
+            self.met[id(thing)] = thing, str(len(self.arrays))
+            self.arrays[str(len(self.arrays))] = np.array(thing, order="C")
+        return ["array", self.met[id(thing)][1]]
 
     def _object(self, thing: object) -> Node:
         cls = thing if isinstance(thing, type) else type(thing)

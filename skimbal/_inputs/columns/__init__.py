@@ -7,6 +7,7 @@ where that parses, categories for its frequent values, and n-grams for the rest.
 from skimbal._inputs.columns._categories import MOST_ONE_HOT, Category, fold
 from skimbal._inputs.columns._choice import choose_columns
 from skimbal._inputs.columns._column import Column
+from skimbal._inputs.columns._embeddings import Embedding, Photographs, Sentences
 from skimbal._inputs.columns._ngrams import NGrams
 from skimbal._inputs.columns._numbers import PLAIN_NUMBER, Number
 from skimbal._inputs.columns._reading import Reading
@@ -23,9 +24,12 @@ __all__ = [
     "PLAIN_NUMBER",
     "Category",
     "Column",
+    "Embedding",
     "NGrams",
     "Number",
+    "Photographs",
     "Reading",
+    "Sentences",
     "Time",
     "Vector",
     "calendar",

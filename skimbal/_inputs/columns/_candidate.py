@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from skimbal._inputs._items import is_path
 from skimbal._inputs.columns._categories import FEW_CATEGORIES, Category
+from skimbal._inputs.columns._embeddings import Photographs
 from skimbal._inputs.columns._identifiers import is_called_id, whole_numbers
 from skimbal._inputs.columns._ngrams import NGrams, is_prose
 from skimbal._inputs.columns._numbers import Number
@@ -57,10 +58,7 @@ class Candidate:
         if values.is_numeric:
             return self._as_numbers(Number())
         if values.written.any() and all(map(is_path, values.stripped[values.written])):
-            raise ValueError(
-                f"Column {values.name!r} names image files. Pass it alone as X, or fit with "
-                f"column_types={{{values.name!r}: 'ignore'}}."
-            )
+            return [Photographs()]
         has_digits = np.array([any(map(str.isdigit, text)) for text in values.stripped])
         if self.share(has_digits) < 0.05:
             return self._for_text()
@@ -77,7 +75,9 @@ class Candidate:
         if kind == "category":
             return self.categories()
         if kind == "text":
-            return [NGrams(prose=is_prose(values))]
+            return [NGrams()]
+        if kind == "image":
+            return [Photographs()]
         if kind == "time" or (kind == "number" and holds_times(values.distinct)):
             reading: Reading = Time.of(values, self.extras and kind == "time")
         else:

@@ -15,7 +15,7 @@ from skimbal._inputs.columns._times import holds_times, looks_like_times
 from skimbal._inputs.columns._values import Values, warn
 from skimbal._inputs.columns._vectors import Vector
 
-_TYPES = ("number", "category", "time", "text", "vector", "ignore")
+_TYPES = ("number", "category", "time", "text", "vector", "image", "ignore")
 
 
 def choose_columns(

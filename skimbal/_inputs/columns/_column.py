@@ -1,7 +1,7 @@
 """A column, as the readings that fit it."""
 
-from dataclasses import dataclass, field, fields
-from typing import Any, Self, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -9,15 +9,18 @@ from numpy.typing import NDArray
 
 from skimbal._inputs._teacher import Teacher
 from skimbal._inputs.columns._categories import Category
+from skimbal._inputs.columns._embeddings import Photographs, Sentences
 from skimbal._inputs.columns._ngrams import NGrams
 from skimbal._inputs.columns._numbers import Number
 from skimbal._inputs.columns._reading import LearnedReading, Reading
 from skimbal._inputs.columns._times import Time, holds_times, seconds_of
 from skimbal._inputs.columns._values import MANY, Values, warn
 from skimbal._inputs.columns._vectors import Vector
+from skimbal._typing import State
 
 _READINGS: dict[str, type[Reading]] = {
-    reading.kind: reading for reading in (Number, Time, Vector, Category, NGrams)
+    reading.kind: reading
+    for reading in (Number, Time, Vector, Category, NGrams, Sentences, Photographs)
 }
 R = TypeVar("R", bound=Reading)
 
@@ -26,8 +29,9 @@ R = TypeVar("R", bound=Reading)
 class Column:
     """How one column is read. With no readings, it is ignored.
 
-    A number, time or vector comes first, then the categories, then the n-grams. Together they give
-    each row ``n_values`` numbers, and ``n_scores`` more that were learned from the labels.
+    A number, time or vector comes first, then the categories, then the n-grams and the
+    sentences' meaning. Together they give each row ``n_values`` numbers, and ``n_scores`` more
+    that were learned from the labels.
     """
 
     readings: list[Reading] = field(default_factory=list)
@@ -56,8 +60,8 @@ class Column:
         """Whether it is read as the column of a numeric array is."""
         return self.readings == [Number()]
 
-    def read(self, column: pd.Series) -> tuple[NDArray, list[NDArray]]:
-        """Return each row's values, and the scores of each learned reading."""
+    def read(self, column: pd.Series, scored: bool = True) -> tuple[NDArray, list[NDArray]]:
+        """Return each row's values, and if ``scored`` the scores of each learned reading."""
         if not self.readings:
             return np.zeros((len(column), 1)), []
         if column.dtype.kind == "c":
@@ -71,9 +75,11 @@ class Column:
             return seconds_of(values)[values.inverse, None], []
         parts = {reading.kind: reading.read(values) for reading in self.readings}
         is_rest = parts["category"][:, 0] < 0 if "category" in parts else np.ones(len(values), bool)
-        if "text" not in parts:
+        if "text" not in parts and "image" not in parts:
             self._check_unread(values, parts[self.readings[0].kind][:, 0], is_rest)
-        scores = [reading.score(values, is_rest)[values.inverse] for reading in self.learned]
+        scores = [
+            reading.score(values, is_rest)[values.inverse] for reading in self.learned if scored
+        ]
         return np.concatenate([*parts.values()], axis=1)[values.inverse], scores
 
     def learn(self, column: pd.Series, teacher: Teacher) -> list[NDArray]:
@@ -112,7 +118,7 @@ class Column:
 
     def describe(self) -> dict[str, str]:
         """Return this column's row of ``columns_``."""
-        kinds = [reading.kind for reading in self.readings] or ["ignore"]
+        kinds = [r.kind for r in self.readings if not isinstance(r, Sentences)] or ["ignore"]
         category = self.find(Category)
         # The type is the reading that most rows get.
         if category is not None and not category.mostly_unknown:
@@ -126,16 +132,12 @@ class Column:
             "note": "; ".join(filter(None, notes)),
         }
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> State:
         """Return the column as plain data."""
-        return vars(self) | {"readings": [_reading_state(reading) for reading in self.readings]}
+        return vars(self) | {"readings": [reading.get_state() for reading in self.readings]}
 
     @classmethod
-    def from_state(cls, readings: list[dict[str, Any]], **settings: Any) -> Self:
+    def from_state(cls, state: State) -> Self:
         """Undo ``get_state``."""
-        states = [dict(state) for state in readings]
-        return cls([_READINGS[state.pop("kind")](**state) for state in states], **settings)
-
-
-def _reading_state(reading: Any) -> dict[str, object]:
-    return {"kind": reading.kind} | {f.name: getattr(reading, f.name) for f in fields(reading)}
+        readings = [_READINGS[own["kind"]].from_state(own) for own in state["readings"]]
+        return replace(cls(**state), readings=readings)

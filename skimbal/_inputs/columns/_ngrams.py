@@ -73,7 +73,7 @@ class NGrams(LearnedReading):
 
     def read(self, values: Values) -> NDArray:
         """Return a hash, which tells rows apart and is no feature."""
-        return (pd.util.hash_array(values.spellings) >> 12).astype(float)[:, None]
+        return values.hashes[:, None]
 
     def describe(self) -> str:
         what = "sentences" if self.prose else "codes or labels"

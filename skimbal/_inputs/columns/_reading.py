@@ -1,12 +1,14 @@
 """What all readings of a column have in common."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from dataclasses import fields
+from typing import ClassVar, Self
 
 from numpy.typing import NDArray
 
 from skimbal._inputs._teacher import Teacher
 from skimbal._inputs.columns._values import Values
+from skimbal._typing import State
 
 
 class Reading(ABC):
@@ -29,6 +31,16 @@ class Reading(ABC):
     @abstractmethod
     def describe(self) -> str:
         """Return a few words on what was chosen, for ``columns_``."""
+
+    def get_state(self) -> State:
+        """Return the reading as plain data."""
+        names = [field.name for field in fields(self)]  # type: ignore[arg-type]
+        return {"kind": self.kind} | {name: getattr(self, name) for name in names}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        """Undo ``get_state``."""
+        return cls(**{name: value for name, value in state.items() if name != "kind"})
 
 
 class LearnedReading(Reading):

@@ -71,6 +71,11 @@ class Values:
         """Which values are neither gaps nor marks for one, such as "n/a"."""
         return np.array([text.lower() not in _GAP_MARKS for text in self.stripped], dtype=bool)
 
+    @property
+    def hashes(self) -> NDArray:
+        """A number for each value, which tells it from others and says nothing else."""
+        return (pd.util.hash_array(self.spellings) >> 12).astype(float)
+
     def examples(self, which: NDArray) -> list[str]:
         """Return a few of some values, for a message."""
         return list(dict.fromkeys(self.stripped[which]))[:3]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Self
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -19,6 +20,8 @@ from skimbal._typing import State
 _LEAST_SHARE = 0.03
 # A member with no prior weight is not to gain any.
 _NO_DOUBT = 1e-6
+# A column of text or photographs may say everything or nothing.
+_COLUMN_DOUBT = 0.7
 
 
 class Blend(nn.Module):
@@ -50,8 +53,9 @@ class Blend(nn.Module):
             logits = torch.stack(
                 [c.held_out.double() for c in candidates if c.held_out is not None]
             )
-            doubt = [c.doubt if c.weight else _NO_DOUBT for c in candidates]
-            found = fit_weights(logits, valid.codes, valid.weights, counts, prior, doubt)
+            found = fit_weights(
+                logits, valid.codes, valid.weights, counts, prior, _covariance(candidates)
+            )
             weights, biases = _without_idle(found.models, found.biases, logits, counts > 0)
         scale = weights.sum(1, keepdim=True)
         shares = (weights / scale).T
@@ -89,6 +93,15 @@ class Blend(nn.Module):
     def from_state(cls, state: State, offset: Tensor) -> Self:
         members = [KINDS[kind](**arrays) for kind, arrays in state["members"]]
         return cls(members, state["shares"], offset.numpy(), Calibration(**state["calibration"]))
+
+
+def _covariance(candidates: list[Candidate]) -> NDArray:
+    """Return how far the weights may be from their priors. A column's readings move together."""
+    own = np.diag([c.doubt if c.weight else _NO_DOUBT for c in candidates]) ** 2
+    together = [
+        [a.column is not None and a.column == b.column for a in candidates] for b in candidates
+    ]
+    return own + _COLUMN_DOUBT**2 * np.array(together)
 
 
 def _without_idle(

@@ -170,7 +170,7 @@ class Ensemble:
             own = (
                 None if scores is None else scores.narrow(1, start - sum(blocks), len(text.places))
             )
-            texts.append(TextScores(start, data.teacher.decoder, own))
+            texts.append(TextScores(text.column, start, data.teacher.decoder, own))
         return Task(
             train=train,
             X=run.encoded(train).features(),

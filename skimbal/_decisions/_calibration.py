@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from skimbal._inputs import ABSENT
@@ -46,14 +47,14 @@ def fit_weights(
     weights: NDArray,
     counts: Tensor,
     prior: Sequence[float] = (1.0,),
-    doubt: Sequence[float] = (1e-3,),
+    covariance: ArrayLike = 0.0,
     rough: bool = False,
 ) -> Weights:
     """Weigh models by their held-out logits, with Newton's method for each attribute.
 
     ``logits`` is (models, rows, attributes, classes), ``codes`` is (rows, attributes) with -1 for
-    no label, and ``counts`` is the classes' sizes in training. Apart from a common scale, each
-    weight is believed to be its ``prior``, give or take its ``doubt``; the fewer rows of the rare
+    no label, and ``counts`` is the classes' sizes in training. Apart from a common scale, the
+    weights are believed to be near ``prior``, with this ``covariance``; the fewer rows of the rare
     classes were held out, the more that counts. A ``rough`` result serves to compare epochs by.
     """
     z = logits.permute(2, 0, 3, 1).double().contiguous()  # (attributes, models, classes, rows)
@@ -62,7 +63,7 @@ def fit_weights(
     truth, weight, evidence, left_out = _balanced_shares(codes, weights, n_classes)
     # The unknowns are the models' weights, and factors on these biases that are 0 give or take 1.
     basis = _bias_basis(counts.double(), truth.any(2), _MOST_IF_ROUGH if rough else _MOST_CLASSES)
-    believed, precision = _belief(prior, doubt, basis.shape[2])
+    believed, precision = _belief(prior, covariance, basis.shape[2])
     lowest = _SMALLEST_SCALE * believed
     lowest[n_models:] = -torch.inf
     weighted_truth = weight * truth
@@ -96,13 +97,13 @@ def fit_weights(
     return Weights(theta[:, :n_models].clamp_min(0), biases, float(loss.mean()))
 
 
-def _belief(prior: Sequence[float], doubt: Sequence[float], n_biases: int) -> tuple[Tensor, Tensor]:
+def _belief(prior: Sequence[float], covariance: ArrayLike, n_biases: int) -> tuple[Tensor, Tensor]:
     """Return the mean and the precision of the unknowns, before any held-out row is seen."""
     mean = torch.tensor([*prior, *[0] * n_biases], dtype=torch.float64)
-    spread = torch.tensor([*doubt, *[1] * n_biases], dtype=torch.float64)
-    # This is the inverse of diag(spread ** 2) + _SCALE_DOUBT ** 2 * outer(mean, mean).
-    scaled = mean / spread**2
-    return mean, (spread**-2).diag() - scaled.outer(scaled) / (_SCALE_DOUBT**-2 + mean @ scaled)
+    of_weights = np.asarray(covariance) + _SCALE_DOUBT**2 * np.outer(prior, prior)
+    precision = torch.eye(len(mean), dtype=torch.float64)
+    precision[: len(prior), : len(prior)] = torch.from_numpy(np.linalg.inv(of_weights))
+    return mean, precision
 
 
 def _bounded_step(hessian: Tensor, gradient: Tensor, room: Tensor) -> Tensor:

@@ -54,11 +54,14 @@ class Candidate(NamedTuple):
     #: family gives the weight as a factor on its own.
     weight: float = 1.0
     doubt: float = 0.3
+    #: The column that it alone reads, if it reads only one.
+    column: int | None = None
 
 
 class TextScores(NamedTuple):
     """A text column's scores: where they follow the features, and their map to logits."""
 
+    column: int
     start: int
     decoder: NDArray  # (scores, attributes, classes)
     held_out: Tensor | None

@@ -14,8 +14,8 @@ _N_FOLDS = 5
 # A category has at most this many effects. An attribute has at most this many text scores; with
 # more classes, each score tells a random half of them from the others.
 _MOST_EFFECTS, _MOST_SCORES = 16, 256
-# The machines' C, on n-grams and on an encoder's vectors.
-_NGRAM_COST, _VECTOR_COST = 0.25, 0.04
+# The machines' C, on n-grams; and on an encoder's vectors, whose entries shrink with their number.
+_NGRAM_COST, _COST_PER_ENTRY = 1.0, 2e-4
 _N_PASSES, _PROBLEMS_AT_ONCE = 12, 64
 # An encoder reads this many rows of a class, or as many as the rarest has.
 _MOST_ENCODED = 4000
@@ -78,7 +78,7 @@ class FoldTeacher:
         """Like ``scores``, for the unit vectors of the rows in a mask. Other rows get zeros."""
         centre = vectors.mean(axis=0)
         matrix = sparse.csr_array(vectors - centre)
-        weights, intercepts, held_out = self._machines(matrix, rows, _VECTOR_COST)
+        weights, intercepts, held_out = self._machines(matrix, rows, _COST_PER_ENTRY * len(centre))
         return weights, intercepts - centre @ weights, held_out
 
     def _machines(

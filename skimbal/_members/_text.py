@@ -4,8 +4,8 @@ import numpy as np
 
 from skimbal._members._member import Candidate, Linear, Task
 
-# How large a text's scores are depends much on how many rows it had to learn from.
-_DOUBT = 0.5
+# A few rare rows tell little about which reading of one column is the better.
+_DOUBT = 0.15
 
 
 def text_members(task: Task) -> list[Candidate]:
@@ -17,7 +17,6 @@ def text_members(task: Task) -> list[Candidate]:
         held_out = None
         if text.held_out is not None:
             held_out = Linear(weight, bias, np.array(0))(text.held_out)
-        candidates.append(
-            Candidate(Linear(weight, bias, np.array(text.start)), held_out, 1, _DOUBT)
-        )
+        member = Linear(weight, bias, np.array(text.start))
+        candidates.append(Candidate(member, held_out, doubt=_DOUBT, column=text.column))
     return candidates

@@ -7,6 +7,7 @@ import contextlib
 import datetime
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ _CLOCK = re.compile(
 )
 _DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
 _THREE_NUMBERS = re.compile(r"(?:[A-Za-z]{3,9},? )?(\d{1,4})([-/. ]) ?(\d{1,2})\2 ?(\d{1,4})\.?")
+_ISO_DATE, _ANY_DATE = re.compile(r"\d{4}-\d\d-\d\d[ T]"), "2000-01-01"
 _YEAR = r"(?:19|20)\d\d"
 # Dates in digits that have only one reading, with their formats.
 _EVIDENT = {
@@ -70,6 +72,18 @@ class Stamp(NamedTuple):
 
 def split_stamp(text: str) -> Stamp:
     """Take the clock and the zone out of a text. What is left may be a date."""
+    if _ISO_DATE.match(text):  # the usual case, in which few distinct clocks follow the dates
+        date, clock, offset = _split_after_any_date(text[len(_ANY_DATE) :])
+        return Stamp(date.replace(_ANY_DATE, text[: len(_ANY_DATE)], 1), clock, offset)
+    return _split(text)
+
+
+@lru_cache(maxsize=2**12)
+def _split_after_any_date(rest: str) -> Stamp:
+    return _split(_ANY_DATE + rest)
+
+
+def _split(text: str) -> Stamp:
     if duration := _DURATION.fullmatch(text):
         days, hours, minutes, seconds = (float(part or 0) for part in duration.groups())
         return Stamp("", days * DAY + hours * 3600 + minutes * 60 + seconds)

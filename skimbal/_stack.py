@@ -128,7 +128,8 @@ class Stack(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self.text_average = network, text_average
-        self.modules_of_blends, self.blends = nn.ModuleList(blends), blends
+        self.blends = blends
+        self.add_module("parts", nn.ModuleList(blends))  # so that they move with the stack
 
     @classmethod
     def fit(

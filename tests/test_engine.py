@@ -17,7 +17,7 @@ from torch import nn
 from skimbal import DCLClassifier, presets
 from skimbal._training import Net
 from skimbal._training._augment import get_augmentation
-from skimbal._training._batches import iterate
+from skimbal._training._batches import iterate, to_device
 from skimbal.losses import BalancedSoftmax
 
 
@@ -276,3 +276,13 @@ def test_config_holds_what_auto_became(cls, data):
     assert (model.config_.batch_size, model.config_.lr) == (16, model.net_.lr)
     with pytest.raises(AttributeError):
         model.config_.lr = 1
+
+
+def test_a_copy_from_a_gpu_is_waited_for():
+    class OnCard:
+        device = torch.device("cuda")
+
+        def to(self, device, non_blocking=False):
+            return "not there yet" if non_blocking else "values"
+
+    assert to_device(OnCard(), torch.device("cpu")) == "values"

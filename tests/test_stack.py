@@ -1,5 +1,8 @@
 """The stack: its members, and their weights."""
 
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from samples import blobs, quick, small_module
+from samples import blobs, pictures, quick, small_module
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
@@ -186,3 +189,24 @@ def test_the_pipeline_ranks_as_its_logits_do():
         for model in (pipeline, DCLClassifier(random_state=0))
     )
     assert ours > best - 0.02
+
+
+def test_a_trained_backbone_takes_further_members_if_it_is_the_only_one():
+    X, y = pictures((40, 20), (16, 16, 3))
+    assert quick(blend="discriminant", n_members=1).fit(X, y).score(X, y) > 0.9
+    with pytest.raises(ValueError, match="blend needs a frozen backbone"):
+        quick(blend="discriminant").fit(X, y)
+
+
+def test_fits_in_threads_agree_and_leave_the_warning_filters_alone():
+    X, y = shop_frame(800, 0)
+    rng = np.random.default_rng(0)
+    X["text"] = [
+        text + " lost" * rare for text, rare in zip(USELESS["text"](rng, 800), y, strict=True)
+    ]
+    X["day"] = USELESS["time"](rng, 800).strftime("%d/%m/%Y")
+    alone, filters = quick().fit(X, y).predict_proba(X), list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        for proba in pool.map(lambda _: quick().fit(X, y).predict_proba(X), range(4)):
+            assert_allclose(proba, alone, atol=1e-6)
+    assert warnings.filters == filters

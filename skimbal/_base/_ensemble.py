@@ -157,8 +157,6 @@ class Ensemble:
     def _task(self, valid: Rows | None) -> Task:
         run, data, n_classes = self.run, self.run.data, max(self.run.data.labels.sizes)
         is_table = len(data.reader.shape) == 1
-        if not is_table and self.network.n_members > 1 and not self.network.shares_backbone:
-            raise ValueError("For images, blend needs a frozen backbone or n_members=1.")
         blocks = [data.reader.shape[0]] if is_table else self.network.backbone.blocks
         most = _MOST_ROWS
         if len(self.train) * sum(blocks) > _MOST_VALUES:

@@ -266,6 +266,10 @@ def _ensemble(data: Summary, request: Request, config: TrainConfig) -> TrainConf
     leaves_rows_out = splits and n_members < data.n_splits_to_train_all
     n_judges = min(n_members, data.n_splits) if leaves_rows_out else 0
     views = config.views if request.is_backbone_automatic and request.augment == "auto" else ()
+    if request.stacks and request.blend != "auto" and not data.is_table:
+        if n_members + n_judges > 1 and not config.frozen:
+            raise ValueError("For images, blend needs a frozen backbone, or one network and no cv.")
+        views = ()  # the other members read the features of one view
     return replace(config, n_members=n_members, n_judges=n_judges, views=views)
 
 

@@ -94,8 +94,9 @@ class ClassifierNetwork(Network):
     def with_views(self, x: Tensor, encoded: bool = False) -> tuple[Tensor, Tensor]:
         """Return the outputs, with each network's logits averaged over an image's views."""
         logits, embedding = self(x, encoded)
-        total = sum((self(VIEWS[name](x))[0] for name in self.views), logits)
-        return total / (1 + len(self.views)), embedding
+        views = () if encoded else self.views
+        total = sum((self(VIEWS[name](x))[0] for name in views), logits)
+        return total / (1 + len(views)), embedding
 
     def predict(self, x: Tensor, encoded: bool = False) -> tuple[Tensor, Tensor]:
         """Return the mean logits of the networks that are no judges, and their embeddings."""

@@ -12,12 +12,13 @@ from skimbal._inputs.columns._ngrams import NGrams
 from skimbal._inputs.columns._numbers import PLAIN_NUMBER, Number
 from skimbal._inputs.columns._reading import Reading
 from skimbal._inputs.columns._times import CALENDAR_DAYS, DAY, PERIODS, Time, calendar, utc_offsets
-from skimbal._inputs.columns._values import MANY, spelling, warn
+from skimbal._inputs.columns._values import GAP_MARKS, MANY, spelling, warn
 from skimbal._inputs.columns._vectors import Vector, is_vector
 
 __all__ = [
     "CALENDAR_DAYS",
     "DAY",
+    "GAP_MARKS",
     "MANY",
     "MOST_ONE_HOT",
     "PERIODS",

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 #: From this many rows on, what all of a column's values have in common is no accident.
 MANY = 20
-# What people write in a column of numbers or times where one is missing.
-_GAP_MARKS = frozenset(
+#: What people write in a column of numbers or times where one is missing.
+GAP_MARKS = frozenset(
     ["", "?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "nat", "none", "null", "unknown"]
 )
 _NUMERIC = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty")
@@ -69,7 +69,7 @@ class Values:
     @cached_property
     def written(self) -> NDArray:
         """Which values are neither gaps nor marks for one, such as "n/a"."""
-        return np.array([text.lower() not in _GAP_MARKS for text in self.stripped], dtype=bool)
+        return np.array([text.lower() not in GAP_MARKS for text in self.stripped], dtype=bool)
 
     @property
     def hashes(self) -> NDArray:

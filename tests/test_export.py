@@ -112,9 +112,9 @@ numpy.testing.assert_allclose(found[1], expected, atol=1e-4)
 
 def test_what_cannot_be_exported_is_named(tmp_path):
     X, y = TWO
-    notes = pd.DataFrame({"note": [f"a long note on case {i}" for i in range(len(y))]})
+    clash = pd.DataFrame({"label": X[:, 0]})
     for match, model in {
-        "'note' is free text": quick().fit(notes, y),
+        "'label' has the name of an output": quick().fit(clash, y),
         "cannot export a PCA": make_pipeline(PCA(2), CostSensitiveSVC()).fit(X, y),
         "callable kernel": CostSensitiveSVC(kernel=lambda a, b: a @ b.T).fit(X, y),
     }.items():

@@ -1,12 +1,7 @@
 """The graph: inputs, Torch's trace of the inference modules, and labels."""
 
 import copy
-import logging
 import os
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
@@ -21,18 +16,27 @@ from skimbal._files import replacing
 from skimbal._inputs import ImageReader, Reader, TableReader
 from skimbal._members import Forest
 
-_OPSET = 20
-
 
 def export_onnx(model: BaseEstimator, path: str | os.PathLike) -> None:
     """Write a fitted model, with its preprocessing and decision, as one ONNX file.
 
-    An array's model has the input "X", of doubles. A frame's has an input of shape (n, 1) for each
-    column, under its name: strings if it has categories, with "" for a gap; and otherwise doubles,
-    with NaN for a gap and times in seconds since 1970. An image model's "X" takes 8-bit pixels of
-    shape (n, height, width, channels), and resizes them. The outputs are "label" and
-    "probabilities". An SVM without calibration has "scores" in place of those, and a transformer
-    has only "features".
+    ONNX Runtime runs the file, with no Torch and no skimbal. Each input holds n rows, and
+    ``session.get_inputs()`` lists them.
+
+    - An array is the input "X", of doubles.
+    - Images are "X" too: 8-bit pixels of shape (n, height, width, channels), of any size.
+    - A frame has an input of shape (n, 1) for each column, under its name. Numbers are doubles,
+      with NaN for a gap, and so are times, in seconds since 1970. Categories and texts are
+      strings, with "" for a gap. A single list of texts is such a column, named "X".
+    - A text that the model reads by its meaning also needs "<name>.input_ids" and
+      "<name>.attention_mask". The ``tokenizers`` package makes them from the stripped text, with
+      the JSON that the file's metadata holds under "tokenizer".
+    - A column of photographs takes pixels as images do, and booleans of shape (n, 1) as
+      "<name>.present". Where that is False, the row has no photograph and its pixels do not count.
+
+    The outputs are "label" and "probabilities". An SVM without calibration has "scores" in place
+    of probabilities, and a transformer has only "features". What cannot be exported is a
+    ValueError that names it, and nothing is written.
 
     Parameters
     ----------
@@ -48,6 +52,7 @@ def export_onnx(model: BaseEstimator, path: str | os.PathLike) -> None:
         raise ImportError('Export needs onnx and onnxscript: install the extra "onnx".') from error
     from skimbal.export._graph import Graph
     from skimbal.export._inputs import add_inputs
+    from skimbal.export._trace import trace
 
     check_is_fitted(model)
     steps = copy.deepcopy(_steps(getattr(model, "best_estimator_", model)))  # on the CPU
@@ -55,19 +60,9 @@ def export_onnx(model: BaseEstimator, path: str | os.PathLike) -> None:
     graph = Graph()
     example = add_inputs(graph, steps[0], reader)
     chain = _Chain(steps).eval()
-    with torch.no_grad(), _quietly():
+    with torch.no_grad():
         outputs = chain(example)  # which also settles any threshold, before it is traced
-        rows = torch.export.Dim.DYNAMIC
-        program = torch.onnx.export(
-            chain,
-            (example,),
-            input_names=["raw"],
-            dynamic_shapes=({0: rows},),
-            opset_version=_OPSET,
-            verbose=False,
-        )
-    assert program is not None
-    traced = program.model_proto
+    traced = trace(chain, example)
     forests = [part for part in chain.modules() if isinstance(part, Forest)]
     graph.add_trace(traced, forests)
     graph.add_outputs(last, [output.name for output in traced.graph.output], outputs)
@@ -77,7 +72,7 @@ def export_onnx(model: BaseEstimator, path: str | os.PathLike) -> None:
         partial.write_bytes(result.SerializeToString())
 
 
-def _steps(model: Any) -> list[Any]:
+def _steps(model: BaseEstimator) -> list[BaseEstimator]:
     if isinstance(model, Pipeline):
         parts = (part for _, part in model.steps if part not in (None, "passthrough"))
         return [
@@ -88,14 +83,14 @@ def _steps(model: Any) -> list[Any]:
     return [model]
 
 
-def _reader(step: Any) -> Reader | None:
+def _reader(step: BaseEstimator) -> Reader | None:
     return step._input_reader() if isinstance(step, Estimator) else None
 
 
 class _Chain(nn.Module):
     """The steps' inference modules, one after another."""
 
-    def __init__(self, steps: list[Any]) -> None:
+    def __init__(self, steps: list[BaseEstimator]) -> None:
         super().__init__()
         for step in steps[:-1]:
             if hasattr(step, "predict"):
@@ -125,18 +120,3 @@ class _Chain(nn.Module):
                 x = (x - torch.tensor(np.asarray(mean))) / torch.tensor(np.asarray(scale))
             x = part(x if x.ndim == 4 else x.double())
         return self.steps[-1]._decide_in_torch(x) if hasattr(self.steps[-1], "predict") else (x,)
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Hide what the exporter says about its own insides."""
-    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)

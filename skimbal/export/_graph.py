@@ -1,16 +1,21 @@
 """A graph under construction, and the nodes that Torch cannot trace: trees and labels."""
 
-from typing import Any
+import hashlib
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
+from sklearn.base import BaseEstimator
 from torch import Tensor
 
 from skimbal._members import Forest
 
-ML = "ai.onnx.ml"
+ML, MICROSOFT = "ai.onnx.ml", "com.microsoft"
+#: The size of the largest ONNX file.
+MOST_BYTES = onnx.checker.MAXIMUM_PROTOBUF
+_NETWORKS = "skimbal.networks"
+_VERSIONS = {ML: 3, MICROSOFT: 1, _NETWORKS: 1}
 # Users' columns may have any name, so ours start with one that they will not have.
 _OWN = "skimbal::"
 #: The raw rows, with which Torch's trace begins.
@@ -25,6 +30,9 @@ class Graph:
         self.inputs: list[onnx.ValueInfoProto] = []
         self.outputs: list[onnx.ValueInfoProto] = []
         self.constants: list[TensorProto] = []
+        self.metadata: dict[str, str] = {}
+        #: The pretrained networks, each with the names of its weights.
+        self.networks: dict[str, tuple[onnx.FunctionProto, list[str]]] = {}
 
     def add(
         self,
@@ -32,7 +40,8 @@ class Graph:
         *inputs: str | NDArray,
         output: str = "",
         n_outputs: int = 1,
-        **attributes: Any,
+        domain: str | None = None,
+        **attributes: object,
     ) -> str:
         """Add a node, whose inputs are names or constants, and return its first output's name."""
         names = []
@@ -45,13 +54,36 @@ class Graph:
             names.append(value if isinstance(value, str) else self.constants[-1].name)
         output = output or f"{_OWN}n{len(self.nodes)}"
         outputs = [output, *(f"{output}.{i}" for i in range(1, n_outputs))]
-        self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
+        self.nodes.append(helper.make_node(operator, names, outputs, domain=domain))
+        self.nodes[-1].attribute.extend(helper.make_attribute(*own) for own in attributes.items())
         return output
 
     def add_input(self, name: str, kind: int, *shape: int | str) -> str:
         """Add an input with any number of rows, and return its name."""
+        if any(own.name == name for own in self.inputs):
+            raise ValueError(f"Column {name!r} has the name of another input. Rename it and refit.")
         self.inputs.append(helper.make_tensor_value_info(name, kind, ["n", *shape]))
         return name
+
+    def add_network(self, name: str, traced: onnx.ModelProto) -> None:
+        """Add a network to ``call``. Weights that another one has too are stored only once."""
+        own, weights = traced.graph, []
+        inputs = [value.name for value in (*own.input, *own.initializer)]
+        for weight in own.initializer:
+            weight.ClearField("metadata_props")
+            weight.ClearField("name")
+            weight.name = _OWN + hashlib.sha256(weight.SerializeToString()).hexdigest()
+            weights.append(weight.name)
+            if all(known.name != weight.name for known in self.constants):
+                self.constants.append(weight)
+        function = helper.make_function(
+            _NETWORKS, name, inputs, [own.output[0].name], own.node, traced.opset_import
+        )
+        self.networks[name] = function, weights
+
+    def call(self, network: str, *inputs: str) -> str:
+        """Add a use of a network, and return its output's name."""
+        return self.add(network, *inputs, *self.networks[network][1], domain=_NETWORKS)
 
     def add_trace(self, traced: onnx.ModelProto, forests: list[Forest]) -> None:
         """Add what Torch traced, with ONNX's own trees where it left a place for a forest."""
@@ -59,7 +91,6 @@ class Graph:
         self.constants += own.initializer
         by_number = {forest.number: forest for forest in forests}
         for node in own.node:
-            del node.metadata_props[:]  # which name this machine's source files
             if node.op_type != "Forest":
                 self.nodes.append(node)
                 continue
@@ -69,7 +100,9 @@ class Graph:
                 "TreeEnsembleRegressor", node.input[0], output=node.output[0], domain=ML, **trees
             )
 
-    def add_outputs(self, step: Any, names: list[str], examples: tuple[Tensor, ...]) -> None:
+    def add_outputs(
+        self, step: BaseEstimator, names: list[str], examples: tuple[Tensor, ...]
+    ) -> None:
         """Name the traced outputs, and turn class numbers into labels."""
         names = [f"{_OWN}{name}" for name in names]
         if len(names) == 2:
@@ -100,20 +133,25 @@ class Graph:
 
     def to_model(self, traced: onnx.ModelProto) -> onnx.ModelProto:
         """Return the finished model."""
+        if sum(constant.ByteSize() for constant in self.constants) > MOST_BYTES:
+            raise ValueError("The model cannot be exported: an ONNX file holds at most 2 GB.")
         graph = helper.make_graph(self.nodes, "skimbal", self.inputs, self.outputs, self.constants)
-        sets = [own for own in traced.opset_import if own.domain != "skimbal"] + [
-            helper.make_opsetid(ML, 3)
-        ]
-        return helper.make_model(
-            graph, opset_imports=sets, ir_version=traced.ir_version, functions=traced.functions
+        used = {node.domain for node in self.nodes}
+        sets = [own for own in traced.opset_import if own.domain != "skimbal"]
+        sets += [helper.make_opsetid(*own) for own in _VERSIONS.items() if own[0] in used]
+        functions = [*traced.functions, *(function for function, _ in self.networks.values())]
+        model = helper.make_model(
+            graph, opset_imports=sets, ir_version=traced.ir_version, functions=functions
         )
+        helper.set_model_props(model, self.metadata)
+        return model
 
 
 def _portable(classes: NDArray) -> NDArray:
     return np.array(classes.tolist())
 
 
-def _tree_attributes(forest: Forest, attribute: int) -> dict[str, Any]:
+def _tree_attributes(forest: Forest, attribute: int) -> dict:
     ends = np.r_[forest.roots.flatten(), len(forest.nodes)]
     n_trees, n_classes = forest.roots.shape[1], forest.leaves.shape[1]
     ends = ends[attribute * n_trees : (attribute + 1) * n_trees + 1]

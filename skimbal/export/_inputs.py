@@ -13,14 +13,21 @@ from skimbal._inputs.columns import (
     PERIODS,
     Category,
     Column,
+    Embedding,
     NGrams,
     Number,
+    Photographs,
+    Sentences,
     Time,
     Vector,
     calendar,
     utc_offsets,
 )
+from skimbal._inputs.columns._reading import LearnedReading
+from skimbal.export._embeddings import photograph_scores, sentence_scores
 from skimbal.export._graph import RAW, Graph
+from skimbal.export._ngrams import ngram_scores
+from skimbal.export._pixels import add_pixels
 from skimbal.export._strings import category_codes, exact_codes, plain_numbers
 
 _OUTPUTS = ("label", "probabilities", "scores", "features")
@@ -29,12 +36,15 @@ _OUTPUTS = ("label", "probabilities", "scores", "features")
 def add_inputs(graph: Graph, step: BaseEstimator, reader: Reader | None) -> Tensor:
     """Add the way from the inputs to raw rows, and return two blank rows like those."""
     if isinstance(reader, ImageReader):
-        return _add_images(graph, reader)
+        pixels, example = add_pixels(graph, "X", reader)
+        graph.add("Identity", pixels, output=RAW)
+        return example
     width = step.n_features_in_
     rules = reader.rules if isinstance(reader, TableReader) else {}
     if isinstance(reader, TableReader) and reader.folded is not None:
         raise ValueError(f"A model of a sparse matrix with {width} columns cannot be exported.")
-    names = list(getattr(step, "feature_names_in_", map(str, range(width)) if rules else ()))
+    unnamed = ["X"] if width == 1 else map(str, range(width))
+    names = list(getattr(step, "feature_names_in_", unnamed if rules else ()))
     first = [] if names else [graph.add_input("X", TensorProto.DOUBLE, width)]
     further, scores = [], []
     for j, name in enumerate(names):
@@ -50,60 +60,56 @@ def add_inputs(graph: Graph, step: BaseEstimator, reader: Reader | None) -> Tens
     return torch.zeros(2, width, dtype=torch.float64)
 
 
-def _add_images(graph: Graph, reader: ImageReader) -> Tensor:
-    if reader.standardised or reader.black or reader.white > 255:
-        raise ValueError("An exported model takes 8-bit pixels, and this one was fitted on others.")
-    channels, height, width = reader.shape
-    pixels = graph.add_input("X", TensorProto.UINT8, "height", "width", channels)
-    planes = graph.add("Transpose", pixels, perm=[0, 3, 1, 2])
-    batch = graph.add("Shape", planes, end=2)
-    resized = graph.add(
-        "Resize",
-        graph.add("Cast", planes, to=TensorProto.FLOAT),
-        "",
-        "",
-        graph.add("Concat", batch, np.array([height, width]), axis=0),
-        mode="linear",
-        antialias=1,
-        exclude_outside=1,
-    )
-    whole = graph.add("Cast", graph.add("Round", resized), to=TensorProto.UINT8)
-    graph.add("Transpose", whole, perm=[0, 2, 3, 1], output=RAW)
-    return torch.zeros(2, height, width, channels, dtype=torch.uint8)
-
-
 def _add_column(graph: Graph, name: str, column: Column) -> tuple[list[str], list[str]]:
     """Add a column's inputs, and return the names of its values and of its scores."""
-    ngrams, category = column.find(NGrams), column.find(Category)
-    if ngrams is not None and ngrams.is_live:
-        raise ValueError(
-            f"Column {name!r} is free text, read by its n-grams, which cannot be exported. Fit "
-            f"with column_types={{{name!r}: 'category'}}, or 'ignore', to export the model."
-        )
+    photographs = column.find(Photographs)
+    if photographs is not None and photographs.is_live:
+        own = photograph_scores(graph, name, photographs)
+        return [_zeros(graph, name)], [own]
     values, text = _add_amounts(graph, name, column)
-    scores = []
-    if category is not None:
+    codes = None
+    if category := column.find(Category):
         if text is None:
             codes = _whole_number_codes(graph, values[0], category)
         else:
             codes = category_codes(graph, text, category)
         values.append(graph.add("Cast", codes, to=TensorProto.DOUBLE))
-        if category.effects is not None and category.n_scores:
-            effects = graph.add("Gather", category.effects.astype(float), codes)
-            scores.append(graph.add("Flatten", effects))
-    if ngrams is not None or not column.readings:
-        shape = graph.add("Shape", text or name)
-        zeros = graph.add("Expand", np.zeros(1), shape)
-        values.append(zeros)
-        if ngrams is not None and ngrams.n_scores:
-            scores.append(graph.add("Add", zeros, ngrams.intercept.astype(float)))
-    return values, scores
+    if column.find(NGrams) or not values:  # in place of a hash, which is no feature
+        values.append(_zeros(graph, name))
+    learned = [reading for reading in column.learned if reading.n_scores]
+    return values, [_add_scores(graph, name, text, codes, reading) for reading in learned]
+
+
+def _add_scores(
+    graph: Graph, name: str, text: str | None, codes: str | None, reading: LearnedReading
+) -> str:
+    """Add the scores of one reading, from the column's strings and its categories' codes."""
+    match reading:
+        case Category(effects=np.ndarray() as effects) if codes:
+            return graph.add("Flatten", graph.add("Gather", effects.astype(float), codes))
+        case NGrams(is_live=True) if text:
+            return ngram_scores(graph, text, codes, reading)
+        case NGrams(is_live=False):
+            return graph.add("Add", _zeros(graph, name), reading.intercept.astype(float))
+        case Sentences(is_live=True) if text:
+            return sentence_scores(graph, name, text, reading)
+        case Embedding(is_live=False):
+            return graph.add("Add", _zeros(graph, name), np.zeros(reading.n_scores))
+    raise ValueError(f"Column {name!r} cannot be exported, with its {reading.describe()}.")
+
+
+def _zeros(graph: Graph, name: str) -> str:
+    """Add a column of zeros, with as many rows as an input has."""
+    shape = graph.add("Concat", graph.add("Shape", name, end=1), np.array([1]), axis=0)
+    return graph.add("Expand", np.zeros(1), shape)
 
 
 def _add_amounts(graph: Graph, name: str, column: Column) -> tuple[list[str], str | None]:
     """Add a column's inputs; return the names of its amounts, and of its strings if it has any."""
     first = column.readings[0] if column.readings else None
-    has_words = column.find(Category) is not None and not column.numeric
+    ngrams = column.find(NGrams)
+    reads_words = column.find(Category) is not None or (ngrams is not None and ngrams.is_live)
+    has_words = reads_words and not column.numeric
     if isinstance(first, Vector):
         entries = graph.add_input(name, TensorProto.DOUBLE, first.length)
         head = graph.add("Gather", entries, np.array([0]), axis=1)

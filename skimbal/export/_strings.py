@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 from onnx import TensorProto
 
-from skimbal._inputs.columns import PLAIN_NUMBER, Category, fold
+from skimbal._inputs.columns import GAP_MARKS, PLAIN_NUMBER, Category, fold
 from skimbal.export._graph import ML, Graph
 
 # What Python's strip removes.
@@ -57,6 +57,12 @@ def plain_numbers(graph: Graph, text: str) -> str:
             "Where", _matches(graph, text, f"(?i:{word})"), np.array(value), numbers
         )
     return numbers
+
+
+def is_written(graph: Graph, text: str) -> str:
+    """Add which strings are neither gaps nor marks for one, such as "n/a"."""
+    marks = "|".join(map(_escape, sorted(GAP_MARKS)))
+    return graph.add("Not", _matches(graph, text, f"(?i:{marks})"))
 
 
 def _after(graph: Graph, text: str, character: str) -> str:

@@ -16,7 +16,10 @@ from skimbal._inputs.columns._people import SEVERAL
 from skimbal._inputs.columns._reading import LearnedReading
 from skimbal._inputs.columns._values import Values
 
-_BUCKETS = 2**20
+#: Words have this many hashes, and runs of characters as many again.
+N_BUCKETS = 2**20
+#: The shortest and the longest run of characters.
+RUN_LENGTHS = 2, 5
 _CHARACTERS_AT_ONCE, _HASHES_AT_ONCE = 2**19, 2**22
 _N_PROBED = 2000
 # A word; or one character of a script that is written without spaces.
@@ -95,9 +98,11 @@ class NGrams(LearnedReading):
     def learn(self, values: Values, is_rest: NDArray, teacher: Teacher) -> NDArray:
         texts = self._texts(values, is_rest)[values.inverse]
         data, indices, ends = _count_into_one_buffer(texts)
-        n_texts = np.zeros(2 * _BUCKETS, dtype=np.int32)
+        n_texts = np.zeros(2 * N_BUCKETS, dtype=np.int32)
         for start in range(0, len(indices), _HASHES_AT_ONCE):
-            n_texts += np.bincount(indices[start : start + _HASHES_AT_ONCE], minlength=2 * _BUCKETS)
+            n_texts += np.bincount(
+                indices[start : start + _HASHES_AT_ONCE], minlength=2 * N_BUCKETS
+            )
         self.buckets = np.flatnonzero(n_texts > 1).astype(np.int32)
         self.idf = (1 + np.log((len(texts) + 1) / (n_texts[self.buckets] + 1))).astype(np.float32)
         ngrams = self._weigh_in_place(data, indices, ends)
@@ -131,7 +136,7 @@ class NGrams(LearnedReading):
         X = counts[:, self.buckets]
         X.data = (1 + np.log(X.data)) * self.idf[X.indices]
         rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
-        part = 2 * rows + (self.buckets[X.indices] >= _BUCKETS)
+        part = 2 * rows + (self.buckets[X.indices] >= N_BUCKETS)
         X.data /= np.sqrt(np.bincount(part, X.data**2))[part]
         return X
 
@@ -143,7 +148,7 @@ class NGrams(LearnedReading):
         all_ends = [np.zeros(1, dtype=np.int64)]
         for own in ends:
             part = slice(n_read, n_read + int(own[-1]))
-            shape = len(own) - 1, 2 * _BUCKETS
+            shape = len(own) - 1, 2 * N_BUCKETS
             X = self._weigh(sparse.csr_array((data[part], indices[part], own), shape))
             data[n_written : n_written + X.nnz] = X.data
             indices[n_written : n_written + X.nnz] = X.indices
@@ -166,7 +171,7 @@ def count_ngrams(texts: NDArray) -> sparse.csr_array:
     from sklearn.feature_extraction.text import HashingVectorizer
 
     lowered = [text.lower() for text in texts]
-    options = {"n_features": _BUCKETS, "alternate_sign": False, "norm": None, "dtype": np.float32}
+    options = {"n_features": N_BUCKETS, "alternate_sign": False, "norm": None, "dtype": np.float32}
     words = HashingVectorizer(ngram_range=(1, 2), **options).transform(lowered)
     # Runs of characters stay within a word, so each distinct word is cut up only once.
     tokens = [text.split() for text in lowered]
@@ -176,7 +181,7 @@ def count_ngrams(texts: NDArray) -> sparse.csr_array:
         (np.ones(ends[-1], "f4"), numbers[:-1].astype(np.int32), ends),
         (len(texts), len(vocabulary)),
     )
-    runs = HashingVectorizer(analyzer="char_wb", ngram_range=(2, 5), **options)
+    runs = HashingVectorizer(analyzer="char_wb", ngram_range=RUN_LENGTHS, **options)
     return sparse.csr_array(sparse.hstack([words, uses @ runs.transform(vocabulary)], format="csr"))
 
 

@@ -1,0 +1,67 @@
+"""Sentences and photographs in a graph, which mirrors ``Embedding``."""
+
+import numpy as np
+import torch
+from onnx import TensorProto
+from torch import Tensor, nn
+
+from skimbal._inputs._photos import PhotoEncoder
+from skimbal._inputs.columns import Embedding, Photographs, Sentences
+from skimbal.backbones import SentenceEncoder
+from skimbal.export._graph import MOST_BYTES, Graph
+from skimbal.export._pixels import add_pixels
+from skimbal.export._strings import is_written
+from skimbal.export._trace import trace
+
+_SENTENCES = "sentences"
+
+
+def sentence_scores(graph: Graph, name: str, text: str, sentences: Sentences) -> str:
+    """Add inputs for a column's tokens, and the way from those to its scores."""
+    encoder = sentences.encoder
+    assert isinstance(encoder, SentenceEncoder)
+    if _SENTENCES not in graph.networks:  # all columns have the same encoder
+        if 4 * sum(w.size for w in encoder.get_state()["weights"].values()) > MOST_BYTES:
+            raise ValueError(
+                f"The text encoder {sentences.name!r} of column {name!r} cannot be exported, since "
+                "an ONNX file holds at most 2 GB. Fit with a smaller text_encoder."
+            )
+        ids, mask = torch.ones(2, 2, 7, dtype=torch.int64)
+        traced = trace(encoder.traceable(), ids.clone(), mask.clone(), n_free_axes=2)
+        graph.add_network(_SENTENCES, traced)
+        graph.metadata["tokenizer"] = encoder.tokenizer_json
+    tokens = [
+        graph.add_input(f"{name}.{part}", TensorProto.INT64, f"{name}.tokens")
+        for part in ("input_ids", "attention_mask")
+    ]
+    return _scores(graph, graph.call(_SENTENCES, *tokens), is_written(graph, text), sentences)
+
+
+def photograph_scores(graph: Graph, name: str, photographs: Photographs) -> str:
+    """Add inputs for a column's pixels and for which rows have any, and the way to its scores."""
+    encoder = photographs.encoder
+    assert isinstance(encoder, PhotoEncoder)
+    pixels, example = add_pixels(graph, name, encoder.reader)
+    is_present = graph.add_input(f"{name}.present", TensorProto.BOOL, 1)
+    network = f"photographs_{len(graph.networks)}"
+    graph.add_network(network, trace(_PhotoNetwork(encoder), example))
+    return _scores(graph, graph.call(network, pixels), is_present, photographs)
+
+
+def _scores(graph: Graph, vectors: str, is_present: str, embedding: Embedding) -> str:
+    scores = graph.add("Cast", vectors, to=TensorProto.DOUBLE)
+    if not embedding.as_features:
+        scores = graph.add("MatMul", scores, embedding.coef.astype(float))
+        scores = graph.add("Add", scores, embedding.intercept.astype(float))
+    return graph.add("Where", is_present, scores, np.array(0.0))
+
+
+class _PhotoNetwork(nn.Module):
+    """Maps 8-bit pixels, with the channels last, to vectors."""
+
+    def __init__(self, encoder: PhotoEncoder) -> None:
+        super().__init__()
+        self.encoder, self.backbone = encoder, encoder.backbone
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.encoder.embed(self.encoder.reader.transform(pixels.permute(0, 3, 1, 2)))

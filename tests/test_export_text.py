@@ -212,3 +212,12 @@ def test_forgotten_columns_need_no_encoder(small_vit, tiny_encoder, tmp_path):
     assert input_names(session) == ["gauge", "photo", "note"]
     assert not onnx.load(tmp_path / "model.onnx").functions
     assert_same(model, session, frame.assign(photo="any", note="any"))
+
+
+def test_an_encoder_too_large_for_the_file_is_named(tiny_encoder, monkeypatch, tmp_path):
+    model = quick(ABNZeroShotClassifier, class_attributes=np.eye(2), text_encoder=tiny_encoder)
+    texts, y = messages(40)
+    monkeypatch.setattr("skimbal.export._embeddings.MOST_BYTES", 1000)
+    with pytest.raises(ValueError, match="of column 'X' cannot be exported"):
+        skimbal.export_onnx(model.fit(texts, y * 1), tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())

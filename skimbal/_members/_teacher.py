@@ -15,7 +15,7 @@ _N_FOLDS = 5
 # more classes, each score tells a random half of them from the others.
 _MOST_EFFECTS, _MOST_SCORES = 16, 256
 # The machines' C, on n-grams; and on an encoder's vectors, whose entries shrink with their number.
-_NGRAM_COST, _COST_PER_ENTRY = 1.0, 2e-4
+_NGRAM_COST, _COST_PER_ENTRY = 2.0, 2e-4
 _N_PASSES, _PROBLEMS_AT_ONCE = 12, 64
 # An encoder reads this many rows of a class, or as many as the rarest has.
 _MOST_ENCODED = 4000

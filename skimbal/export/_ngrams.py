@@ -37,6 +37,7 @@ def ngram_scores(graph: Graph, text: str, codes: str | None, ngrams: NGrams) -> 
     texts = lower(graph, texts)
     zeros = graph.add("Expand", np.zeros(1), graph.add("Shape", text))
     scores = graph.add("Add", zeros, ngrams.intercept.astype(float))
+    halves = []
     for half, find in enumerate([_words, _runs]):
         is_own = ngrams.buckets // N_BUCKETS == half
         if is_own.any():
@@ -45,7 +46,13 @@ def ngram_scores(graph: Graph, text: str, codes: str | None, ngrams: NGrams) -> 
                 idf=ngrams.idf[is_own],
                 coef=ngrams.coef[is_own],
             )
-            scores = graph.add("Add", scores, _linear(graph, find(graph, texts), own, zeros))
+            halves.append(_linear(graph, find(graph, texts), own, zeros))
+    if not ngrams.scaled_apart:
+        halves = [tuple(graph.add("Sum", *parts) for parts in zip(*halves, strict=True))]
+    for sums, squares in halves:
+        # No weight is under 1, so only a row with no n-gram has a smaller length.
+        length = graph.add("Sqrt", graph.add("Max", squares, np.array(1.0)))
+        scores = graph.add("Add", scores, graph.add("Div", sums, length))
     return scores
 
 
@@ -103,8 +110,8 @@ def _only(graph: Graph, found: _Found, wanted: str) -> _Found:
     return _Found(*(graph.add("Compress", own, wanted) for own in found))
 
 
-def _linear(graph: Graph, found: list[_Found], ngrams: NGrams, zeros: str) -> str:
-    """Add each row's TF-IDF, at length 1, times the weights."""
+def _linear(graph: Graph, found: list[_Found], ngrams: NGrams, zeros: str) -> tuple[str, ...]:
+    """Add each row's TF-IDF times the weights, and its squared length."""
     rows, places, counts = _count(graph, found, ngrams)
 
     def at_places(table: NDArray) -> str:
@@ -115,8 +122,7 @@ def _linear(graph: Graph, found: list[_Found], ngrams: NGrams, zeros: str) -> st
     weights = graph.add("Unsqueeze", weights, np.array([1]))
     sums = _sum_by_row(graph, graph.add("Mul", weights, at_places(ngrams.coef)), rows, zeros)
     squares = _sum_by_row(graph, graph.add("Mul", weights, weights), rows, zeros)
-    # No weight is under 1, so only a row with no n-gram has a smaller length.
-    return graph.add("Div", sums, graph.add("Sqrt", graph.add("Max", squares, np.array(1.0))))
+    return sums, squares
 
 
 def _count(graph: Graph, found: list[_Found], ngrams: NGrams) -> tuple[str, str, str]:

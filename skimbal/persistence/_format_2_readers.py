@@ -32,6 +32,8 @@ def _column(rule: State) -> State:
             "order": _order(rule["pattern"] or ""),
             "cycles": [_CYCLES[period] for period in rule["periods"]],
         }
+    if rule["kind"] == "text":
+        rule = rule | {"scaled_apart": True}
     return {"readings": [rule]}
 
 

@@ -30,6 +30,8 @@ _DIGITS = re.compile(r"\d+")
 _HEXADECIMAL = re.compile(r"\{?[0-9a-f-]{16,}\}?")
 # Values with this many words on average are sentences.
 _PROSE_WORDS = 3.5
+# A text has far fewer words than runs of characters, so each counts for more.
+_WORD_WEIGHT = 2
 
 
 @dataclass
@@ -44,6 +46,8 @@ class NGrams(LearnedReading):
     only_rest: bool = False
     #: In codes with a serial number, the only runs of digits that are read; None for all.
     shared_numbers: list[str] | None = None
+    #: Whether the words and the runs of characters each have length 1, and not both together.
+    scaled_apart: bool = False
     #: The hashes that several texts have, and each one's weight in each score.
     buckets: NDArray = field(default_factory=lambda: np.zeros(0, dtype=np.int32))
     idf: NDArray = field(default_factory=lambda: np.zeros(0, dtype=np.float32))
@@ -105,6 +109,7 @@ class NGrams(LearnedReading):
             )
         self.buckets = np.flatnonzero(n_texts > 1).astype(np.int32)
         self.idf = (1 + np.log((len(texts) + 1) / (n_texts[self.buckets] + 1))).astype(np.float32)
+        self.idf[self.buckets < N_BUCKETS] *= _WORD_WEIGHT
         ngrams = self._weigh_in_place(data, indices, ends)
         self.coef, self.intercept, held_out = teacher.scores(ngrams)
         return held_out
@@ -132,11 +137,11 @@ class NGrams(LearnedReading):
         return np.array([_DIGITS.sub(blank, text) for text in texts], dtype=object)
 
     def _weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
-        """Return TF-IDF, in which words and characters each have length 1."""
+        """Return TF-IDF of length 1."""
         X = counts[:, self.buckets]
         X.data = (1 + np.log(X.data)) * self.idf[X.indices]
         rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
-        part = 2 * rows + (self.buckets[X.indices] >= N_BUCKETS)
+        part = 2 * rows + (self.buckets[X.indices] >= N_BUCKETS) if self.scaled_apart else rows
         X.data /= np.sqrt(np.bincount(part, X.data**2))[part]
         return X
 

@@ -23,7 +23,7 @@ Matrix: TypeAlias = Union[NDArray, "sparse.sparray", "sparse.spmatrix"]
 Picture: TypeAlias = Union[str, os.PathLike[str], "Image"]
 #: A table or images, as ``X``.
 Data: TypeAlias = Union[ArrayLike, Frame, Matrix, "Tensor", "Dataset", Sequence[Picture]]
-#: Each class's description.
+#: Each class's description, in numbers or in words.
 AttributeTable: TypeAlias = Frame | ArrayLike | Mapping[Hashable, ArrayLike | Mapping[str, float]]
 #: A cost for each true and predicted class, and perhaps for each row.
 Costs: TypeAlias = Union[ArrayLike, "pd.DataFrame"]

@@ -65,6 +65,12 @@ _INCIDENTAL = ("cache_size", "checkpoint_dir", "device", "verbose")
 _MEMORY_ADVICE = "batch_size, the image size (input_shape or backbone__size) or n_members"
 
 
+def text_encoder_name(text_encoder: str | os.PathLike | None) -> str | None:
+    """Return the name or the folder of the sentence encoder, if there is to be one."""
+    name = or_auto(text_encoder, DEFAULT_TEXT_ENCODER)
+    return None if name is None else os.fspath(name)
+
+
 @dataclass(kw_only=True, repr=False, eq=False)
 class NeuralEstimator(Estimator):
     """An estimator that owns a skorch net. Subclasses supply ``_fit``."""
@@ -198,10 +204,8 @@ class NeuralEstimator(Estimator):
         params["has_fast_bfloat16"] = has_fast_bfloat16(params["device"])
         return Request(method=self._method, **params)
 
-    def _text_encoder(self) -> str | None:
-        """Return the name or the folder of the sentence encoder, if there is to be one."""
-        name = or_auto(self.text_encoder, DEFAULT_TEXT_ENCODER)
-        return None if name is None else os.fspath(name)
+    def _column_types(self, X: Data) -> Mapping[str | int, str] | None:
+        return self.column_types
 
     def _photo_weights(self) -> bool | str:
         weights = or_auto(self.pretrained, True) or False
@@ -222,11 +226,13 @@ class NeuralEstimator(Estimator):
             X = table_of(X) if isinstance(reader, TableReader) else X
         else:
             shape = None if self.input_shape is None else tuple(self.input_shape)
-            settings = shape, self._scaling(), is_users_module(self.backbone), self.column_types
-            reader, X = new_reader(self, X, given.sample_weight, *settings)
+            settings = shape, self._scaling(), is_users_module(self.backbone)
+            reader, X = new_reader(self, X, given.sample_weight, *settings, self._column_types(X))
             if isinstance(reader, TableReader):
                 reader.use_encoders(
-                    self._text_encoder(), self._photo_weights(), self._request().stacks
+                    text_encoder_name(self.text_encoder),
+                    self._photo_weights(),
+                    self._request().stacks,
                 )
             self._place(reader, resolve_device(self.device))
             source = reader.open(X, cache_bytes)

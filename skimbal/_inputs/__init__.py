@@ -9,6 +9,7 @@ from skimbal._inputs._bands import ABSENT, Band, Bands, group_by_width
 from skimbal._inputs._entrance import (
     as_pixel_table,
     describe_columns,
+    is_text,
     labels_of,
     new_reader,
     open_data,
@@ -77,6 +78,7 @@ __all__ = [
     "flattened",
     "group_by_width",
     "is_path",
+    "is_text",
     "label_columns",
     "labels_of",
     "matrix_keys",

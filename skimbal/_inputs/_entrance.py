@@ -48,7 +48,7 @@ def new_reader(
     The estimator gets its ``n_features_in_`` and ``feature_names_in_``.
     """
     X = without_arrow(X)
-    data, images = _classify(X, input_shape, paths_are_text=bool(column_types) or _is_text(X))
+    data, images = _classify(X, input_shape, paths_are_text=bool(column_types) or is_text(X))
     if images:
         if column_types:
             raise ValueError("column_types is for tables, but X holds images.")
@@ -144,15 +144,16 @@ def _is_flat(X: Any, images: Any) -> bool:
     return is_frame(X) and is_pixel_array(images)
 
 
-def _is_text(X: Any) -> bool:
-    """Say whether ``X`` is one column of strings, most of which are no image's path."""
+def is_text(X: Any) -> bool:
+    """Say whether ``X`` is one column of strings, most of which are no image's path, and gaps."""
+    X = without_arrow(X)
     if is_frame(X) and X.shape[1] == 1:
         X = columns_of(X)[0]
     is_flat_array = getattr(X, "shape", (0, 0))[1:] in ((), (1,)) and hasattr(X, "__array__")
     if isinstance(X, torch.Tensor) or not (isinstance(X, (list, tuple)) or is_flat_array):
         return False
     items = X if isinstance(X, (list, tuple)) else np.asarray(X).ravel()
-    probed = items[:: 1 + len(items) // 100]
+    probed = [item for item in items[:: 1 + len(items) // 1000] if pd.isna(item) is not True]
     return sum(isinstance(item, str) and not is_path(item) for item in probed) > len(probed) / 2
 
 
@@ -185,7 +186,8 @@ def _classify(
         if _is_image(X[0], paths_are_text):
             return X, True
         first = next((item for item in X if pd.notna(item) is not False), None)
-        if isinstance(first, str) or (isinstance(X, np.ndarray) and is_vector(first)):
+        are_texts = isinstance(first, str) or (first is None and paths_are_text)
+        if are_texts or (isinstance(X, np.ndarray) and is_vector(first)):
             X = np.array(X, dtype=object)[:, None]  # texts or vectors, as one column
         elif isinstance(X, Dataset) or unwrap(X[0])[0] is not X[0]:
             X = stack_inputs([X[i] for i in range(len(X))])

@@ -160,12 +160,16 @@ class TableReader(Reader):
         """Return each column's reading of one kind, if it has one."""
         return {j: own for j, column in self.rules.items() if (own := column.find(kind))}
 
+    def score_places(self, reading: Reading) -> list[int]:
+        """Return where a reading's scores stand in a raw row."""
+        slots = self._slots.items()
+        return [place for place, slot in slots if slot.is_score and slot.reading is reading]
+
     @property
     def texts(self) -> list[ScoredText]:
         """The readings whose scores can be members of a stack."""
-        scores = {place: slot.reading for place, slot in self._slots.items() if slot.is_score}
         return [
-            ScoredText(j, reading, [place for place, own in scores.items() if own is reading])
+            ScoredText(j, reading, self.score_places(reading))
             for j, column in self.rules.items()
             for reading in column.readings
             if isinstance(reading, NGrams)

@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 from data import header, row, run, timed
+from scipy import sparse
 from sklearn.base import clone
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.naive_bayes import GaussianNB
 from sklearn.preprocessing import normalize
 
-from skimbal import ABNZeroShotClassifier, metrics, presets
+from skimbal import ABNZeroShotClassifier, PretrainedFeatures, metrics, presets
 
 EASTMAN_GROUPS = {"A": [1, 6, 14], "B": [4, 7, 10], "C": [8, 11, 12], "D": [2, 3, 5]}
 
@@ -163,7 +165,7 @@ def with_examples(table, X, y, X_test, y_test, new, n_seen, seed):
             metrics.generalized_accuracy(y_test, m.predict(X_test), unseen_classes=new)
             for m in models
         ]
-        yield [100 * score.harmonic_mean for score in scores], X[old | few], y[old | few]
+        yield [100 * score.harmonic_mean for score in scores], order[old | few]
 
 
 def few_animals(args):
@@ -178,36 +180,45 @@ def few_animals(args):
     row("through with_classes", *means[:, 1])
 
 
-def few_questions(args):
-    from sentence_transformers import SentenceTransformer
+def prototype_scores(names, rows, labels, X_test):
+    """Return cosines with the sum of each class's name and its examples."""
+    members = sparse.csr_array(labels == np.arange(names.shape[0])[:, None], dtype=float)
+    scores = X_test @ normalize(names + members @ rows).T
+    return scores.toarray() if sparse.issparse(scores) else scores
 
-    data, encoder = (
-        pd.read_csv(args.data / "text/banking77.csv.gz"),
-        SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2"),
-    )
-    y, test = data.category.to_numpy(str), data.is_test.to_numpy()
+
+def few_questions(args):
+    """Banking77 from raw texts and the classes' names. Both sides have the default encoder."""
+    data = pd.read_csv(args.data / "text/banking77.csv.gz")
+    X, y, test = data.text.to_numpy(object), data.category.to_numpy(str), data.is_test.to_numpy()
     if args.validation:
-        data, y, test = data[~test], y[~test], np.arange((~test).sum()) % 4 == 0
-    X, names, results = encoder.encode(list(data.text), batch_size=128), np.unique(y), []
-    table = pd.DataFrame(encoder.encode([name.replace("_", " ") for name in names]), index=names)
+        X, y, test = X[~test], y[~test], np.arange((~test).sum()) % 4 == 0
+    (names, codes), train = np.unique(y, return_inverse=True), np.flatnonzero(~test)
+    texts = np.r_[X, [name.replace("_", " ") for name in names]]
+    vectors, results = PretrainedFeatures().fit_transform(texts), []
     for seed in range(args.seeds):
         new = np.random.default_rng(seed + 100 * args.validation).choice(names, 15, replace=False)
-        for ours, rows, labels in with_examples(
-            table, X[~test], y[~test], X[test], y[test], new, 30, seed
-        ):
-            sums = table + pd.DataFrame(rows).groupby(labels).sum().reindex(names, fill_value=0)
-            scores = X[test] @ normalize(sums).T
-            results.append([*ours, *judge(y[test], scores, names, new)[1:3]])
+        split = X[train], y[train], X[test], y[test], new, 30, seed
+        for ours, used in with_examples(dict(zip(names, names, strict=True)), *split):
+            results.append(ours)
+            rows = train[used]
+            tfidf = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+            ngrams = tfidf.fit(np.r_[X[rows], texts[len(X) :]]).transform(texts)
+            for features in vectors, sparse.hstack([vectors, ngrams], format="csr"):
+                known = features[len(X) :], features[rows], codes[rows]
+                scores = prototype_scores(*known, features[np.flatnonzero(test)])
+                results[-1].extend(judge(y[test], scores, names, new)[1:3])
     header("H with examples", *SHOTS)
     labels = (
         "in the fit",
         "through with_classes",
         "prototype of name and examples",
         "the same, with the best lift on the test rows",
+        "prototype, of vectors joined with TF-IDF",
+        "the same, with the best lift on the test rows",
     )
-    for label, values in zip(
-        labels, np.reshape(results, (-1, len(SHOTS), 4)).mean(axis=0).T, strict=True
-    ):
+    means = np.reshape(results, (-1, len(SHOTS), len(labels))).mean(axis=0)
+    for label, values in zip(labels, means.T, strict=True):
         row(label, *values)
 
 

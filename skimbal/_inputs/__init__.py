@@ -4,7 +4,7 @@
 :class:`Source` of raw rows, and transforms those for a network.
 """
 
-from skimbal._inputs._attribute_table import read_attribute_table
+from skimbal._inputs._attribute_table import is_in_words, read_attribute_table
 from skimbal._inputs._bands import ABSENT, Band, Bands, group_by_width
 from skimbal._inputs._entrance import (
     as_pixel_table,
@@ -77,6 +77,7 @@ __all__ = [
     "fit_pooling",
     "flattened",
     "group_by_width",
+    "is_in_words",
     "is_path",
     "is_text",
     "label_columns",

@@ -1,7 +1,7 @@
 """A zero-shot model's table of classes: checking it against the labels, and scaling it."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,9 @@ from skimbal._typing import AttributeTable
 from skimbal._zero_shot._renumbering import check_own_labels
 from skimbal.costs import check_not_renumbered
 
+#: From descriptions in words to a row of attributes for each.
+Encode = Callable[[NDArray], NDArray]
+
 
 @dataclass
 class Descriptions:
@@ -21,6 +24,8 @@ class Descriptions:
     values: NDArray
     names: list[str] | None
     seen: NDArray
+    #: The words that the attributes were made from, if the classes were described so.
+    texts: NDArray | None = None
 
     @classmethod
     def read(
@@ -36,11 +41,47 @@ class Descriptions:
         if given - known:
             raise ValueError(f"class_attributes has no row for the labels {sorted(given - known)}.")
         seen = np.isin(classes, labels[trained])
+        if values.ndim == 1:
+            return cls(classes, np.empty((len(classes), 0)), None, seen, values)
         return cls(classes, values, names, seen)._checked(np.isin(classes, labels[weighted]))
 
-    def extended(self, table: AttributeTable, with_examples: NDArray) -> Self:
+    def encoded(self, encode: Encode) -> Self:
+        """Give classes that are described in words their attributes."""
+        assert self.texts is not None
+        return replace(self, values=encode(self.texts))._checked(self.seen)
+
+    def extended(self, table: AttributeTable, with_examples: NDArray, encode: Encode) -> Self:
         """Add the classes of another table, which may repeat known ones and have gaps."""
         classes, values, names = read_attribute_table(table, allow_gaps=True)
+        in_words = values.ndim == 1
+        if in_words != (self.texts is not None):
+            kinds = ("numbers", "words")
+            raise ValueError(
+                f"The table describes classes in {kinds[in_words]}, but the model was fitted on "
+                f"descriptions in {kinds[not in_words]}. Give {kinds[not in_words]}, or fit again."
+            )
+        if isinstance(classes[0], str) != isinstance(self.classes[0], str):
+            raise ValueError(f"The classes {classes.tolist()} are not of the kind that y has.")
+        if in_words:
+            known = self._with_words(classes, values, encode)
+        else:
+            known = self._with_numbers(classes, values, names)
+        return known._checked(known.seen | np.isin(known.classes, with_examples))
+
+    def _with_words(self, classes: NDArray, texts: NDArray, encode: Encode) -> Self:
+        words = self.as_dict()
+        for label, text in zip(classes.tolist(), texts, strict=True):
+            if words.setdefault(label, text) != text:
+                raise ValueError(f"The class {label!r} is known already, with another description.")
+        classes, texts, _ = read_attribute_table(words)
+        is_new = ~np.isin(classes, self.classes)
+        values = np.empty((len(classes), self.values.shape[1]))
+        values[~is_new] = self.values
+        if is_new.any():
+            values[is_new] = encode(texts[is_new])
+        return type(self)(classes, values, None, np.isin(classes, self.classes[self.seen]), texts)
+
+    def _with_numbers(self, classes: NDArray, values: NDArray, names: list[str] | None) -> Self:
         if names and self.names:
             if unknown := sorted(set(names) - set(self.names)):
                 raise ValueError(f"The fit's table did not have the attributes {unknown}.")
@@ -48,8 +89,6 @@ class Descriptions:
             values = np.stack([given.get(n, np.full(len(classes), np.nan)) for n in self.names], 1)
         if values.shape[1] != (width := self.values.shape[1]):
             raise ValueError(f"The table has {values.shape[1]} attributes; the fit had {width}.")
-        if isinstance(classes[0], str) != isinstance(self.classes[0], str):
-            raise ValueError(f"The classes {classes.tolist()} are not of the kind that y has.")
         rows: dict[Hashable, NDArray] = dict(zip(self.classes.tolist(), self.values, strict=True))
         for label, row in zip(classes.tolist(), values, strict=True):
             if label not in rows:
@@ -57,8 +96,7 @@ class Descriptions:
             elif ((rows[label] != row) & ~np.isnan(row)).any():
                 raise ValueError(f"The class {label!r} is known already, with another description.")
         classes, values, _ = read_attribute_table(rows)
-        table = type(self)(classes, values, self.names, np.isin(classes, self.classes[self.seen]))
-        return table._checked(table.seen | np.isin(classes, with_examples))
+        return type(self)(classes, values, self.names, np.isin(classes, self.classes[self.seen]))
 
     def _completed(self, row: NDArray) -> NDArray:
         """Fill gaps with what the other attributes suggest, by ridge regression on seen classes."""
@@ -72,9 +110,9 @@ class Descriptions:
         mixture = np.linalg.solve(gram, given @ ((row - mean)[known] / spread))
         return np.where(known, row, mean + mixture @ others)
 
-    def as_dict(self) -> dict[Hashable, list[float] | dict[str, float]]:
+    def as_dict(self) -> dict[Hashable, str | list[float] | dict[str, float]]:
         """Return the table in a form that ``class_attributes`` takes."""
-        rows = self.values.tolist()
+        rows = (self.values if self.texts is None else self.texts).tolist()
         named = [dict(zip(self.names, row, strict=True)) for row in rows] if self.names else rows
         return dict(zip(self.classes.tolist(), named, strict=True))
 
@@ -86,19 +124,21 @@ class Descriptions:
                 pair = " and ".join(map(repr, self.classes[[j, i]].tolist()))
                 raise ValueError(
                     f"The classes {pair} have the same description, so the unseen one could never "
-                    "be told from the other. Add an attribute in which they differ."
+                    "be told from the other. Describe something in which they differ."
                 )
         return self
 
+    def scaled(self, seen: NDArray, centred: bool) -> NDArray:
+        """Return unit-length descriptions; ``centred`` ones are relative to the mean seen class.
 
-def scale_descriptions(values: NDArray, seen: NDArray, centred: bool) -> NDArray:
-    """Return unit-length descriptions; ``centred`` ones are relative to the mean seen class.
-
-    Only seen classes set the scaling, so adding a class changes no other.
-    """
-    if centred:
-        reach = np.ptp(values[seen], axis=0)
-        values = (values - values[seen].mean(axis=0)) * (reach > 0)
-        # Attributes keep their relative sizes, unless one is so large that it is in other units.
-        values /= np.maximum(reach / (2 * np.median(reach[reach > 0]) if reach.any() else 1), 1)
-    return values / np.maximum(np.linalg.norm(values, axis=1, keepdims=True), 1e-300)
+        Only the classes in the mask ``seen`` set the scaling, so adding a class changes no other.
+        """
+        values = self.values
+        if centred:
+            values = values - values[seen].mean(axis=0)
+        if centred and self.texts is None:
+            reach = np.ptp(self.values[seen], axis=0)
+            usual = 2 * np.median(reach[reach > 0]) if reach.any() else 1
+            # Attributes keep their relative sizes, unless one is so large that it has other units.
+            values = values * (reach > 0) / np.maximum(reach / usual, 1)
+        return values / np.maximum(np.linalg.norm(values, axis=1, keepdims=True), 1e-300)

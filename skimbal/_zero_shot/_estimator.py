@@ -1,7 +1,7 @@
 """ABNZeroShotClassifier."""
 
 import copy
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -15,27 +15,24 @@ from torch import Tensor
 from skimbal import _params
 from skimbal._base._data import FitArguments
 from skimbal._base._inference import Inference
-from skimbal._base._neural import NeuralEstimator
+from skimbal._base._neural import NeuralEstimator, text_encoder_name
 from skimbal._defaults import Request, defaults
-from skimbal._device import seeded
-from skimbal._inputs import labels_of, matrix_keys
+from skimbal._device import Placement, prediction_device, resolve_device, seeded
+from skimbal._inputs import Reader, is_in_words, is_text, labels_of, matrix_keys
 from skimbal._params import AUTO, unpack
 from skimbal._typing import AttributeTable, Data, State
 from skimbal._validation import Folds
-from skimbal._zero_shot._descriptions import Descriptions, scale_descriptions
+from skimbal._zero_shot._candidates import candidate_mask, exclude_others
+from skimbal._zero_shot._descriptions import Descriptions
 from skimbal._zero_shot._examples import SHOTS, Examples, class_means, count_groups, is_scarce
 from skimbal._zero_shot._heads import HIDDEN
 from skimbal._zero_shot._network import AttributeNetwork, AttributeObjective
 from skimbal._zero_shot._rehearsal import choose_lift, choose_scale
 from skimbal._zero_shot._scores import Scores
 from skimbal._zero_shot._trainer import AttributeTrainer
+from skimbal._zero_shot._words import WordReader
 from skimbal.backbones import has_trainable_weights
 from skimbal.metrics import generalized_accuracy, mean_balanced_accuracy
-
-# How far below the best candidate the other classes are put: their probability is exactly 0.
-_EXCLUDED = 1e4
-# More rows than this would hardly move a class's mean.
-_MOST_AVERAGED = 2000
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -50,9 +47,10 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
 
     Parameters
     ----------
-    class_attributes : DataFrame, dict or array-like, default=None
-        A row of numbers for every class, seen or not: a DataFrame indexed by class, a dict, or
-        an array whose row ``i`` describes label ``i``. None gives an ordinary classifier.
+    class_attributes : DataFrame, Series, dict or array-like, default=None
+        A text or a row of numbers for every class, seen or not: a frame or Series indexed by
+        class, a frame with a column of classes, a dict, or an array whose row ``i`` describes
+        label ``i``. ``text_encoder`` reads texts. None gives an ordinary classifier.
     attribute_balance : float, default=0.1
         The weight of the paper's penalty, ``mean((W A_seen) ** 2)``, in gradient steps.
     gamma : float or "auto", default="auto"
@@ -127,6 +125,8 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
 
     def _fit(self, given: FitArguments) -> None:
         read = self._read(given)
+        self._words = self._word_reader(read.reader)
+        self._place(read.reader, resolve_device(self.device))
         folds = Folds.of(read.sample, given.groups, self.cv)
         data = self._learn_columns(read, folds, given)
         config = defaults(data.summary(), self._request())
@@ -137,6 +137,8 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         for rows in filter(None, (data.rows, data.valid)):  # the other classes do not shape the map
             rows.codes = np.where(trained, np.cumsum(trained) - 1, -1)[rows.codes]
         table = Descriptions.read(self.class_attributes, classes, trained, counts > 0)
+        if self._words:
+            table = table.encoded(self._encode_words)
         run = self._start(data, config)
         trainer = AttributeTrainer(
             config=run.config,
@@ -145,6 +147,7 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
             folds=folds,
             table=table,
             described=described,
+            shared=self._words.shared_features() if self._words else None,
             ridge=ridge,
             centred=self.centre_attributes,
             softmax=self.softmax,
@@ -159,7 +162,10 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
             network = trainer.new_network(train, seen)
         else:
             now = trainer.describe(seen)[: len(seen)].float()
-            if not torch.equal(network.descriptions[: len(seen)].cpu(), now):
+            # An encoder's rounding depends on the device, and on the other texts of its batch.
+            tolerance = 0.01 if self._words else 0.0
+            before = network.descriptions[: len(seen)].cpu()
+            if before.shape != now.shape or (before - now).abs().max() > tolerance:
                 raise ValueError(
                     "warm_start needs the seen classes' descriptions of the first fit."
                 )
@@ -176,29 +182,30 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         lifts = [choose_lift(rehearsals[shots]) for shots in SHOTS if rehearsals[shots]] or [0.0]
         self._scale = choose_scale(rehearsals[0], lifts[0]) if rehearsals[0] else 1.0
         self.gamma_ = float(np.exp(np.clip(lifts[0] * self._scale, -700, 700)))
-        examples = self._gather(trainer, labels, counts, lifts) if described and ridge else None
-        self._centred = self.centre_attributes
-        self._adopt(table, examples)
-
-    def _gather(
-        self, trainer: AttributeTrainer, labels: NDArray, counts: NDArray, lifts: list[float]
-    ) -> Examples | None:
-        """Return what the fit's rows say about their classes, scarce ones included."""
-        network, rows, classes = self.net_.module_, trainer.rows, trainer.table.classes
-        if network.feature_map is None:
-            return None
         earlier = vars(self).get("_examples")
-        variance = network.variance or (earlier.variance if earlier else 1.0)
-        plenty = float(np.median(counts[~is_scarce(counts) & (counts > 0)])) / 2
-        examples = Examples.empty(len(classes), network.projection.shape[1], variance, plenty)
-        # A lift never grows with the examples. One that was not rehearsed is the one before it.
-        examples.lifts = np.minimum.accumulate((lifts + lifts[-1:] * len(SHOTS))[: len(SHOTS)])[1:]
-        numbered = replace(
-            rows, codes=np.searchsorted(classes, labels)[:, None]
-        ).subsample_per_class(_MOST_AVERAGED)
-        hidden = trainer.hidden_layer(network, numbered).numpy()
-        found, n, means = class_means(hidden, numbered.y, numbered.weights, numbered.groups)
-        return examples.with_means(found, n, means @ network.projection.numpy(force=True))
+        self._centred = self.centre_attributes
+        self._adopt(table, trainer.gather(self.net_.module_, labels, counts, lifts, earlier))
+
+    def _column_types(self, X: Data) -> Mapping[str | int, str] | None:
+        """Compare a lone column of strings with descriptions in words, however short they are."""
+        if not self.column_types and is_text(X) and is_in_words(self.class_attributes):
+            return {0: "text"}
+        return self.column_types
+
+    def _word_reader(self, reader: Reader) -> WordReader | None:
+        in_words = is_in_words(self.class_attributes)
+        if self._continues and in_words != bool(self._words):
+            raise ValueError("warm_start needs the seen classes' descriptions of the first fit.")
+        if not in_words:
+            return None
+        if self._continues and self._words:
+            return WordReader.for_fit(self._words.encoder, reader)
+        return WordReader.load(text_encoder_name(self.text_encoder), reader)
+
+    def _encode_words(self, texts: NDArray) -> NDArray:
+        assert self._words is not None
+        placement = Placement.on(prediction_device(self.device), self.precision, self.verbose)
+        return self._words.attributes(texts, placement)
 
     def _request(self) -> Request:
         with seeded(0):  # building a module draws its first weights
@@ -212,12 +219,15 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         return Inference(self.net_.reader, network, lambda x: finish(*network.predict(x)))
 
     def _get_state(self) -> State:
-        own = {"table": vars(self._table), "centred": self._centred, "scale": self._scale}
+        own: State = {"table": vars(self._table), "centred": self._centred, "scale": self._scale}
+        own["words"] = self._words and self._words.get_state()
         return super()._get_state() | own | {"examples": self._examples and vars(self._examples)}
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
         self._centred, self._scale = state["centred"], state["scale"]
+        words = state.get("words")
+        self._words = WordReader.from_state(words, self.net_.reader) if words else None
         self._adopt(
             Descriptions(**state["table"]), state["examples"] and Examples(**state["examples"])
         )
@@ -231,11 +241,9 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
     def _adopt(self, table: Descriptions, examples: Examples | None) -> None:
         self._table, self._examples, self.classes_ = table, examples, table.classes
         self._seen = table.seen if examples is None else table.seen | (examples.counts > 0)
-        self.seen_classes_, self.unseen_classes_ = (
-            table.classes[self._seen],
-            table.classes[~self._seen],
-        )
-        self.descriptions_ = scale_descriptions(table.values, table.seen, self._centred)
+        self.seen_classes_ = table.classes[self._seen]
+        self.unseen_classes_ = table.classes[~self._seen]
+        self.descriptions_ = table.scaled(table.seen, self._centred)
         self._scores = Scores(self.net_.module_, self.descriptions_, examples)
 
     def with_classes(
@@ -245,9 +253,9 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
 
         Parameters
         ----------
-        table : DataFrame, dict or array-like, default=None
-            Descriptions in the form of ``class_attributes``. It may repeat known classes. An
-            attribute that is left out, or NaN, is inferred from the others.
+        table : DataFrame, Series, dict or array-like, default=None
+            Descriptions like those of the fit, in words or in numbers. It may repeat known
+            classes. An attribute that is left out, or NaN, is inferred from the others.
         X : table or images, default=None
             Examples that the model has not had yet, of any described classes.
         y : array-like of shape (n_rows,), default=None
@@ -263,9 +271,8 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
             raise ValueError("with_classes needs y, with one label for each row of X.")
         known, examples = self._table, self._examples
         if table is not None:
-            known = known.extended(
-                table, np.array([*self.seen_classes_.tolist(), *labels.tolist()], object)
-            )
+            with_examples = np.array([*self.seen_classes_.tolist(), *labels.tolist()], object)
+            known = known.extended(table, with_examples, self._encode_words)
             examples = examples and examples.moved_to(
                 np.searchsorted(known.classes, self.classes_), len(known.classes)
             )
@@ -318,31 +325,10 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         """
         return self._forward(X).numpy()
 
-    def _allowed(self) -> NDArray:
-        seen = self._seen
-        if isinstance(self.candidates, str):
-            groups = {
-                "all": seen | (self.class_attributes is not None),
-                "seen": seen,
-                "unseen": ~seen,
-            }
-            allowed = _params.lookup("candidates", self.candidates, groups)
-        else:
-            wanted = set(self.candidates)
-            unknown = wanted - set(self.classes_.tolist())
-            if unknown:
-                raise ValueError(
-                    f"The candidates {sorted(unknown, key=str)} are not in class_attributes."
-                )
-            allowed = np.array([label in wanted for label in self.classes_.tolist()])
-        if not allowed.any():
-            raise ValueError(f"candidates={self.candidates!r} leaves no class to predict.")
-        return allowed
-
     def _among_candidates(self, logits: Tensor) -> Tensor:
-        allowed = torch.tensor(self._allowed(), device=logits.device)
-        lowest = torch.where(allowed, logits, torch.inf).amin(1, keepdim=True)
-        return torch.where(allowed, logits, lowest - _EXCLUDED)
+        described = self.class_attributes is not None
+        mask = candidate_mask(self.candidates, self.classes_, self._seen, described)
+        return exclude_others(logits, mask)
 
     def decision_function(self, X: Data) -> NDArray:
         """Return the logits, far lower outside ``candidates``; for two classes, the log odds.
@@ -398,15 +384,8 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
 
         def contributions(hidden: Tensor) -> Tensor:
             best = self._among_candidates(self._finish(hidden)).argmax(1).numpy(force=True)
-            chosen, scores = best if number is None else np.full(len(best), number), self._scores
-            descriptions, hidden = self.descriptions_[chosen], hidden.cpu().double()
-            parts = (
-                (hidden @ scores.to_attributes).numpy() - scores.offsets[chosen]
-            ) * descriptions
-            logits = (hidden * scores.to_classes.T[chosen]).sum(1).numpy() + scores.bias[chosen]
-            shares = descriptions**2 + 1e-12
-            rest = (logits - parts.sum(axis=1)) / shares.sum(axis=1)
-            return torch.from_numpy((parts + rest[:, None] * shares) * self._scale)
+            chosen = best if number is None else np.full(len(best), number)
+            return torch.from_numpy(self._scores.contributions(hidden, chosen) * self._scale)
 
         return self._collect(self._inference(contributions), X).numpy()
 

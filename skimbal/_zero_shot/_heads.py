@@ -44,21 +44,27 @@ def solve_head(
     described: bool,
     hidden: str,
     per_column: bool,
+    shared: NDArray | None,
 ) -> AttributeNetwork:
-    """Return a network whose head is solved for these features of its backbone."""
+    """Return a network whose head is solved for these features of its backbone.
+
+    ``shared`` says which feature each attribute is, if that is known.
+    """
     layer = _fit_feature_map(hidden, per_column, features)
     mean, projection, centres = _discriminant(layer, features, whole=described)
     n_classes, n_attributes = descriptions.shape
+    only_text = hidden == "linear" and shared is not None and len(shared) == layer.n_out
+    if shared is None and described and n_attributes == layer.n_out:
+        shared = np.arange(n_attributes)  # descriptions may be embeddings like the rows
     solved = AttributeNetwork(
-        backbone, n_attributes, n_classes, layer.settings, projection.shape[1]
+        backbone, n_attributes, n_classes, layer.settings, projection.shape[1], by_angle=only_text
     )
     own, direct = (
         descriptions[: len(centres)],
         torch.zeros(solved.weight.shape, dtype=torch.float64),
     )
-    if described and hidden == "linear" and n_attributes == layer.n_out:
-        # Descriptions may be embeddings like the rows. Then each points at its class by itself.
-        direct = (projection / layer.spread.cpu()[:, None]).T
+    if shared is not None and hidden == "linear":  # each description points at its class
+        direct = (projection / layer.spread.cpu()[:, None])[shared].T
         wanted, offered = (left_out_residuals(t, own, _RIDGE) for t in (centres, own @ direct.T))
         direct *= ((wanted * offered).sum() / offered.square().sum().clamp_min(1e-30)).clamp_min(0)
     rest = centres - own @ direct.T
@@ -71,10 +77,17 @@ def solve_head(
 
 
 def choose_feature_map(
-    features: Rows, describe: Describe | None, hidden: str, rng: np.random.Generator
+    features: Rows,
+    describe: Describe | None,
+    hidden: str,
+    rng: np.random.Generator,
+    shared: NDArray | None,
 ) -> tuple[str, bool]:
     """Return the hidden layer and scaling under which classes are told apart best."""
     n_classes = features.codes.max() + 1
+    if shared is not None and hidden in ("auto", "linear"):
+        # Only this layer keeps texts where descriptions point. Other columns have other units.
+        return "linear", len(shared) < features.shape[1]
     if describe is None or n_classes < _FEWEST_TO_CHOOSE:
         return or_auto(hidden, "rbf" if describe is None else "linear"), True
     if hidden == "auto" and _shares_their_space(features, describe(np.ones(n_classes, bool))):

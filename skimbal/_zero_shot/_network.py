@@ -72,10 +72,15 @@ class AttributeNetwork(Network):
         n_classes: int,
         feature_map: dict[str, Any] | None = None,
         rank: int = 0,
+        by_angle: bool = False,
     ) -> None:
-        """``feature_map`` and ``rank`` shape the closed-form layers, if there are any."""
+        """``feature_map`` and ``rank`` shape the closed-form layers, if there are any.
+
+        With ``by_angle``, predictions give all centres one length, so only directions count.
+        """
         super().__init__(backbone, n_classes, n_attributes=n_attributes, rank=rank)
-        self.settings.update(n_classes=n_classes, feature_map=feature_map)
+        self.settings.update(n_classes=n_classes, feature_map=feature_map, by_angle=by_angle)
+        self.by_angle = by_angle
         width, self.feature_map = self.backbone.n_out, None
         if feature_map is not None:
             self.feature_map = FeatureMap(width, **feature_map)

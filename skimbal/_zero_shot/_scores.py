@@ -3,6 +3,8 @@
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from sklearn.preprocessing import normalize
+from torch import Tensor
 
 from skimbal._zero_shot._examples import Examples
 from skimbal._zero_shot._network import AttributeNetwork
@@ -15,11 +17,14 @@ class Scores:
         self, network: AttributeNetwork, descriptions: NDArray, examples: Examples | None
     ) -> None:
         weight = network.weight.numpy(force=True).astype(float)
-        centres = descriptions @ weight.T
+        self.descriptions, centres = descriptions, descriptions @ weight.T
         self.offsets = np.zeros(descriptions.shape)
         self.bias, self.lift = np.zeros((2, len(descriptions)))
         if examples is not None:
             centres, self.lift = examples.centres(centres), examples.lift()
+        if network.by_angle:
+            trained = network.descriptions.numpy(force=True) @ weight.T
+            centres = normalize(centres) * np.linalg.norm(trained, axis=1).mean()
         both = np.c_[centres.T, weight]
         if network.feature_map is not None:  # a logit is minus half the squared distance
             self.offsets = descriptions @ weight.T @ weight / 2
@@ -28,3 +33,12 @@ class Scores:
         self.to_classes, self.to_attributes = (
             torch.tensor(part) for part in np.hsplit(both, [len(centres)])
         )
+
+    def contributions(self, hidden: Tensor, chosen: NDArray) -> NDArray:
+        """Return what each attribute adds to the logit of each row's ``chosen`` class."""
+        descriptions, hidden = self.descriptions[chosen], hidden.cpu().double()
+        parts = ((hidden @ self.to_attributes).numpy() - self.offsets[chosen]) * descriptions
+        logits = (hidden * self.to_classes.T[chosen]).sum(1).numpy() + self.bias[chosen]
+        shares = descriptions**2 + 1e-12
+        rest = (logits - parts.sum(axis=1)) / shares.sum(axis=1)
+        return parts + rest[:, None] * shares

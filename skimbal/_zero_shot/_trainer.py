@@ -17,12 +17,15 @@ from skimbal._inputs import flattened
 from skimbal._training import Net, Rows, TrainConfig, collect, encode
 from skimbal._validation import Folds
 from skimbal._zero_shot._closed_form import class_folds
-from skimbal._zero_shot._descriptions import Descriptions, scale_descriptions
-from skimbal._zero_shot._examples import SHOTS, Examples, class_means, count_groups
+from skimbal._zero_shot._descriptions import Descriptions
+from skimbal._zero_shot._examples import SHOTS, Examples, class_means, count_groups, is_scarce
 from skimbal._zero_shot._heads import choose_feature_map, solve_head
 from skimbal._zero_shot._network import AttributeNetwork, AttributeObjective
 from skimbal._zero_shot._rehearsal import Rehearsal
 from skimbal._zero_shot._scores import Scores
+
+# More rows than this would hardly move a class's mean.
+_MOST_AVERAGED = 2000
 
 
 @dataclass(kw_only=True)
@@ -39,6 +42,8 @@ class AttributeTrainer:
     folds: Folds
     table: Descriptions
     described: bool
+    #: Which of a row's features each attribute is, where descriptions are read as its texts are.
+    shared: NDArray | None
     ridge: bool
     centred: bool
     softmax: str
@@ -49,7 +54,7 @@ class AttributeTrainer:
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(self.config.seed)
         # Seen classes first, so that a row's class number is also its place here.
-        self.values = np.r_[self.table.values[self.table.seen], self.table.values[~self.table.seen]]
+        self.order = np.argsort(~self.table.seen, kind="stable")
         self.n_seen = int(self.table.seen.sum())
         self.moves = self.config.freeze_epochs < self.config.max_epochs
         self.layer: tuple[str, bool] | None = None
@@ -59,7 +64,7 @@ class AttributeTrainer:
         """Return a network for the classes in the mask ``seen``, solved if it can be."""
         order = np.flatnonzero(seen)
         if self.softmax == "all":  # those that have rows come first
-            order = np.r_[order, np.setdiff1d(np.arange(len(self.values)), order)]
+            order = np.r_[order, np.setdiff1d(np.arange(len(self.order)), order)]
         descriptions = self.describe(seen)[order]
         backbone = copy.deepcopy(self.backbone) if self.moves else self.backbone
         if self.ridge and self.config.freeze_epochs:
@@ -147,6 +152,29 @@ class AttributeTrainer:
                 ),
             )
 
+    def gather(
+        self,
+        network: AttributeNetwork,
+        labels: NDArray,
+        counts: NDArray,
+        lifts: list[float],
+        earlier: Examples | None,
+    ) -> Examples | None:
+        """Return what the fit's rows say about their classes, scarce ones included."""
+        if network.feature_map is None or not (self.described and self.ridge):
+            return None
+        classes = self.table.classes
+        variance = network.variance or (earlier.variance if earlier else 1.0)
+        plenty = float(np.median(counts[~is_scarce(counts) & (counts > 0)])) / 2
+        examples = Examples.empty(len(classes), network.projection.shape[1], variance, plenty)
+        # A lift never grows with the examples. One that was not rehearsed is the one before it.
+        examples.lifts = np.minimum.accumulate((lifts + lifts[-1:] * len(SHOTS))[: len(SHOTS)])[1:]
+        rows = replace(self.rows, codes=np.searchsorted(classes, labels)[:, None])
+        rows = rows.subsample_per_class(_MOST_AVERAGED)
+        hidden = self.hidden_layer(network, rows).numpy()
+        found, n, means = class_means(hidden, rows.y, rows.weights, rows.groups)
+        return examples.with_means(found, n, means @ network.projection.numpy(force=True))
+
     def hidden_layer(self, network: AttributeNetwork, rows: Rows) -> Tensor:
         """Return the hidden layer for some of the fit's rows."""
         rows = rows if self.moves else self._recall(rows)
@@ -155,7 +183,8 @@ class AttributeTrainer:
 
     def describe(self, seen: NDArray) -> Tensor:
         """Return the scaled descriptions of all classes, given a mask of those that train."""
-        return torch.from_numpy(scale_descriptions(self.values, np.flatnonzero(seen), self.centred))
+        trains = np.isin(np.arange(len(self.order)), self.order[np.flatnonzero(seen)])
+        return torch.from_numpy(self.table.scaled(trains, self.centred)[self.order])
 
     def _encode(self, backbone: nn.Module, rows: Rows) -> Rows:
         if self.config.backbone == "linear":  # there is nothing to compute, and X may be large
@@ -176,10 +205,10 @@ class AttributeTrainer:
         return replace(found, codes=rows.codes, weights=rows.weights)
 
     def _solve(self, backbone: nn.Module, features: Rows, descriptions: Tensor) -> AttributeNetwork:
+        shared = self.shared if self.config.backbone == "linear" else None
         if self.layer is None:  # the fit itself comes first and chooses; rehearsals follow it
             describe = self.describe if self.described else None
-            self.layer = choose_feature_map(features, describe, self.hidden, self.rng)
+            self.layer = choose_feature_map(features, describe, self.hidden, self.rng, shared)
         with seeded(self.config.seed):
-            return solve_head(backbone, features, descriptions, self.described, *self.layer).to(
-                self.config.device
-            )
+            head = solve_head(backbone, features, descriptions, self.described, *self.layer, shared)
+            return head.to(self.config.device)

@@ -5,7 +5,6 @@ import runpy
 import sys
 from itertools import combinations
 from pathlib import Path
-from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,12 +12,12 @@ import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.datasets import load_digits
-from sklearn.feature_extraction.text import TfidfVectorizer
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", flags=re.MULTILINE | re.DOTALL)
+DOWNLOADING = {"zero_shot.md"}
 PAGES = [
-    p
+    pytest.param(p, marks=[pytest.mark.downloads] if p.name in DOWNLOADING else [])
     for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if BLOCK.search(p.read_text("utf-8"))
 ]
@@ -73,16 +72,12 @@ def test_fraud_service(example, tmp_path):
     assert np.allclose(names["served"], names["model"].predict_proba(names["payment"]), atol=1e-4)
 
 
-def test_described_by_names(example, tmp_path, monkeypatch):
-    """Counts of words stand in for the sentence model."""
+def test_described_by_names(example, tmp_path, monkeypatch, tiny_encoder):
     rng, words = np.random.default_rng(0), ["card", "fee", "lost", "cash", "pin", "late", "rate"]
     labels = np.repeat(["_".join(pair) for pair in combinations(words, 2)], 35)
     texts = [f"{label.replace('_', ' ')} {rng.choice(words)}" for label in labels]
     pd.DataFrame({"text": texts, "category": labels}).to_csv(tmp_path / "questions.csv")
-    counts = TfidfVectorizer(vocabulary=words).fit(texts)
-    encoder = SimpleNamespace(encode=lambda texts: counts.transform(texts).toarray())
-    library = SimpleNamespace(SentenceTransformer=lambda name: encoder)
-    monkeypatch.setitem(sys.modules, "sentence_transformers", library)
+    monkeypatch.setattr("skimbal._base._neural.DEFAULT_TEXT_ENCODER", tiny_encoder)
     names = example("described_by_names", tmp_path / "questions.csv")
     assert names["model"].score(names["X"][names["test"]], names["y"][names["test"]]) > 0.3
 

@@ -161,13 +161,12 @@ def _class_column_beside_text(
     """Like ``_class_column``, where the first column is text: the classes, or their words."""
     if len(table.columns) == 1:
         return None
-    if labels_of_y and labels_of_y <= set(first):
-        return 0
     named_so = [bool(_CLASS_NAME.fullmatch(str(name))) for name in table.columns]
     if named_so == [False, True]:
         return 1
-    index_has_y = isinstance(index[0], str) and labels_of_y and labels_of_y <= set(index)
-    return None if index_has_y else 0
+    if labels_of_y <= set(first):
+        return 0
+    return None if isinstance(index[0], str) and labels_of_y <= set(index) else 0
 
 
 def _are_distinct_integers(values: list[object]) -> bool:

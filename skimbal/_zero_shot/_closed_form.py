@@ -11,7 +11,7 @@ from torch import Tensor
 from skimbal._scatter import class_means, scatter, shrinkage, solve_directions
 
 # The share of the mean variance that is added to every direction's.
-_SHRINKAGE = 0.15
+SHRINKAGE = 0.15
 # For wider features, only the covariance's diagonal is estimated.
 _WIDEST_FULL = 4096
 
@@ -31,11 +31,13 @@ def discriminant(
     weights: Tensor,
     metric: Tensor | None = None,
     whole: bool = False,
+    amount: float = SHRINKAGE,
 ) -> Discriminant:
     """Run shrunk linear discriminant analysis in one pass, with every class counting the same.
 
-    ``codes`` run from 0 with no gaps. Shrinkage is towards ``metric``, or else the identity. With
-    ``whole``, the directions in which these classes do not differ are kept too, for later ones.
+    ``codes`` run from 0 with no gaps. Shrinkage by ``amount`` is towards ``metric``, or else the
+    identity. With ``whole``, the directions in which these classes do not differ are kept too, for
+    later ones.
     """
     n_classes = int(codes.max()) + 1
     shares = weights / weights.new_zeros(n_classes).index_add_(0, codes, weights)[codes]
@@ -45,7 +47,7 @@ def discriminant(
     within = (total - between) / n_classes
     # Noise is never taken to be far below the signal, as it would seem with one row a class.
     within = within + 1e-3 * between / n_classes
-    within = within + shrinkage(within, _SHRINKAGE, metric=None if diagonal else metric)
+    within = within + shrinkage(within, amount, metric=None if diagonal else metric)
     mean, centred = means.mean(0) + shift, means - means.mean(0)
     if not diagonal:
         # The products were rounded to float32, which can leave a smooth kernel's below zero.

@@ -157,20 +157,10 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         )
         train, valid = run.split(wanted=False)
         train, valid = train[train.y >= 0], valid and valid[valid.y >= 0]
-        seen = np.ones(trainer.n_seen, dtype=bool)
-        if not isinstance(network := run.network, AttributeNetwork):
-            network = trainer.new_network(train, seen)
+        if isinstance(network := run.network, AttributeNetwork):
+            trainer.resume(network)
         else:
-            now = trainer.describe(seen)[: len(seen)].float()
-            # An encoder's rounding depends on the device, and on the other texts of its batch.
-            tolerance = 0.01 if self._words else 0.0
-            before = network.descriptions[: len(seen)].cpu()
-            if before.shape != now.shape or (before - now).abs().max() > tolerance:
-                raise ValueError(
-                    "warm_start needs the seen classes' descriptions of the first fit."
-                )
-            if network.feature_map is not None:
-                trainer.layer = network.feature_map.hidden, network.feature_map.per_column
+            network = trainer.new_network(train, np.ones(trainer.n_seen, dtype=bool))
         objective = AttributeObjective(trainer.n_seen, self.attribute_balance, ridge)
         self._keep(run.net(network, objective), run)
         trainer.train(self.net_, train, valid or None)

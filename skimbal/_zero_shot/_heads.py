@@ -13,6 +13,7 @@ from skimbal._inputs import curriculum_weights, draw_rows, robust_statistics
 from skimbal._params import or_auto
 from skimbal._training import Rows
 from skimbal._zero_shot._closed_form import (
+    SHRINKAGE,
     Discriminant,
     centre_mixtures,
     class_folds,
@@ -26,6 +27,8 @@ from skimbal._zero_shot._network import AttributeNetwork, FeatureMap
 HIDDEN = ("linear", "magnitude", "rbf")
 # The ridge penalty, for descriptions of unit length.
 _RIDGE = 0.4
+# Texts of unseen classes vary in directions that the seen ones hardly use.
+_TEXT_SHRINKAGE = 0.6
 _MOST_CENTRES, _ROWS_PER_CENTRE = 1024, 8
 # With fewer seen classes, holding some out says nothing about the hidden layer.
 _FEWEST_TO_CHOOSE = 6
@@ -51,7 +54,8 @@ def solve_head(
     ``shared`` says which feature each attribute is, if that is known.
     """
     layer = _fit_feature_map(hidden, per_column, features)
-    mean, projection, centres = _discriminant(layer, features, whole=described)
+    amount = SHRINKAGE if shared is None else _TEXT_SHRINKAGE
+    mean, projection, centres = _discriminant(layer, features, described, amount)
     n_classes, n_attributes = descriptions.shape
     only_text = hidden == "linear" and shared is not None and len(shared) == layer.n_out
     if shared is None and described and n_attributes == layer.n_out:
@@ -141,12 +145,15 @@ def _first_of_group(rows: Rows) -> NDArray:
     return np.isin(np.arange(len(rows)), np.unique(rows.groups, return_index=True)[1])
 
 
-def _discriminant(layer: FeatureMap, rows: Rows, whole: bool = False) -> Discriminant:
+def _discriminant(
+    layer: FeatureMap, rows: Rows, whole: bool = False, amount: float = SHRINKAGE
+) -> Discriminant:
     metric = None
     if layer.hidden == "rbf":  # shrink in the kernel's own space, as a kernel machine does
         metric = layer.nearness(layer.centres.double()).cpu() + 1e-4 * torch.eye(layer.n_out)
     codes, weights = torch.from_numpy(rows.codes[:, 0]), torch.from_numpy(rows.weights)
-    return discriminant(map(layer, rows.source.chunks(rows.index)), codes, weights, metric, whole)
+    chunks = map(layer, rows.source.chunks(rows.index))
+    return discriminant(chunks, codes, weights, metric, whole, amount)
 
 
 def _fit_feature_map(hidden: str, per_column: bool, rows: Rows) -> FeatureMap:

@@ -74,6 +74,17 @@ class AttributeTrainer:
         network.descriptions.copy_(descriptions)
         return network
 
+    def resume(self, network: AttributeNetwork) -> None:
+        """Go on with an earlier fit's network, which must have had the same descriptions."""
+        now = self.describe(np.ones(self.n_seen, dtype=bool))[: self.n_seen].float()
+        before = network.descriptions[: self.n_seen].cpu()
+        # An encoder's rounding depends on the device, and on the other texts of its batch.
+        tolerance = 0.0 if self.table.texts is None else 0.01
+        if before.shape != now.shape or (before - now).abs().max() > tolerance:
+            raise ValueError("warm_start needs the seen classes' descriptions of the first fit.")
+        if network.feature_map is not None:
+            self.layer = network.feature_map.hidden, network.feature_map.per_column
+
     def train(self, net: Net, train: Rows, valid: Rows | None, name: str = "") -> None:
         """Train the head, and then everything."""
         config, warm = net.config, bool(net.history)

@@ -4,11 +4,12 @@
 :class:`Source` of raw rows, and transforms those for a network.
 """
 
-from skimbal._inputs._attribute_table import read_attribute_table
+from skimbal._inputs._attribute_table import is_in_words, read_attribute_table
 from skimbal._inputs._bands import ABSENT, Band, Bands, group_by_width
 from skimbal._inputs._entrance import (
     as_pixel_table,
     describe_columns,
+    is_text,
     labels_of,
     new_reader,
     open_data,
@@ -76,7 +77,9 @@ __all__ = [
     "fit_pooling",
     "flattened",
     "group_by_width",
+    "is_in_words",
     "is_path",
+    "is_text",
     "label_columns",
     "labels_of",
     "matrix_keys",

@@ -221,3 +221,15 @@ def test_an_encoder_too_large_for_the_file_is_named(tiny_encoder, monkeypatch, t
     with pytest.raises(ValueError, match="of column 'X' cannot be exported"):
         skimbal.export_onnx(model.fit(texts, y * 1), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("described", [False, True])
+def test_features_of_texts_and_classes_in_words(described, tiny_encoder, tmp_path):
+    texts, y = messages()
+    model = skimbal.PretrainedFeatures(text_encoder=tiny_encoder, precision="float32")
+    if described:
+        words = {0: "good flight", 1: "lost bag", 2: "late card"}
+        model = quick(ABNZeroShotClassifier, class_attributes=words, precision="float32")
+        model.set_params(text_encoder=tiny_encoder)
+    session = serve(model.fit(texts, y * 1), tmp_path / "model.onnx")
+    assert_same(model, session, pd.DataFrame({"X": [*texts[:9], ""]}), as_list=True)

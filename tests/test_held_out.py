@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs, pictures, quick
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import TimeSeriesSplit
+from sklearn.preprocessing import Normalizer
 from skorch.callbacks import Callback, EarlyStopping
 
 import skimbal
@@ -108,7 +109,8 @@ def fit_with(features, shuffled):
 
 @pytest.mark.parametrize("features", PAIRS, ids="+".join)
 def test_every_pair_of_features_keeps_held_out_scores_honest(features, small_vit):
-    assert fit_with(features, shuffled=True)[1] == pytest.approx(0.5, abs=0.11)
+    # Chance moves it further down than up, since a held-out row is missing from its own category.
+    assert 0.35 < fit_with(features, shuffled=True)[1] < 0.61
     (model, auc), (X, y, _) = fit_with(features, False), scenario(features, 3000, 3, False)
     assert auc == pytest.approx(roc_auc_score(y, model.decision_function(X)), abs=0.1) and auc > 0.6
     assert sure_recall(model, X, y) > 0.77
@@ -255,3 +257,31 @@ def test_held_out_probabilities_are_in_the_order_given(model):
     never = (y[order] == 2) | (weights == 0)
     assert_array_equal(np.isnan(proba).any(axis=1), never)
     assert (proba[~never].argmax(axis=1) == y[order][~never]).mean() > 0.97
+
+
+@pytest.mark.parametrize("order", ["shuffled", "sorted"])
+def test_smote_on_small_integers_is_found(order):
+    X, y = payments(9500, 1)
+    X = (3 * X.join(payments(9500, 2)[0].add_suffix("noise"))).round().astype(int)
+    rows = np.argsort(y[:1500], kind="stable") if order == "sorted" else np.arange(1500)
+    sampler = SMOTE(sampling_strategy=1.0 if order == "sorted" else 0.4, random_state=0)
+    model = make_pipeline(sampler, DCLClassifier(random_state=0)).fit(X.iloc[rows], y[rows])
+    assert sure_recall(model, X[1500:], y[1500:]) > 0.8
+
+
+def test_a_step_that_bends_smotes_lines_does_not_hide_them():
+    (X, y), new = payments(1500, 1), payments(8000, 2)
+    steps = (
+        SMOTE(sampling_strategy=0.4, random_state=0),
+        Normalizer(),
+        DCLClassifier(random_state=0),
+    )
+    assert sure_recall(make_pipeline(*steps).fit(X, y), *new) > 0.8
+
+
+def test_validation_rows_that_train_set_no_threshold():
+    (X, y), (X_val, y_val), new = payments(1500, 1), payments(1500, 2), payments(8000, 3)
+    mixed = {"X_val": pd.concat([X, X_val]), "y_val": np.r_[y, y_val]}
+    assert sure_recall(DCLClassifier(random_state=0).fit(X, y, **mixed), *new) > 0.8
+    with pytest.raises(ValueError, match="not trained on before"):
+        quick(operating_point=SURE).fit(X, y, X_val=X[:400], y_val=y[:400])

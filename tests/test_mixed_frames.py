@@ -140,6 +140,9 @@ def test_a_missing_file_is_named_before_any_network_is_loaded(small_vit, tmp_pat
     X.loc[3, "photo"] = tmp_path / "gone.png"
     with pytest.raises(FileNotFoundError, match=r"'photo' names the image .*gone\.png"):
         quick().fit(X, y)
+    X.loc[3, "photo"] = "no photo"
+    with pytest.raises(FileNotFoundError, match="'photo' names the image 'no photo'"):
+        quick().fit(X, y)
     assert not small_vit
 
 

@@ -27,7 +27,7 @@ from skimbal._inputs.columns import NGrams, Photographs
 from skimbal._members import FoldTeacher
 from skimbal._training import Rows
 from skimbal._typing import Data
-from skimbal._validation import Folds, Sample
+from skimbal._validation import Folds, Sample, TrainingRecord
 
 
 class FitArguments(NamedTuple):
@@ -110,6 +110,9 @@ class TrainingData:
     teacher: FoldTeacher | None = None
     #: The user's ``X_val`` and ``y_val``.
     valid: Rows | None = None
+    valid_keys: NDArray | None = None
+    #: Which of those are no copies of rows that have trained.
+    is_new: NDArray | None = None
 
     @classmethod
     def of(cls, data: ReadData, folds: Folds, teach: bool) -> Self:
@@ -134,6 +137,15 @@ class TrainingData:
     @property
     def text_as_features(self) -> bool:
         return not isinstance(self.reader, TableReader) or self.reader.text_as_features
+
+    def set_validation_rows(self, valid: Rows, earlier: TrainingRecord | None) -> None:
+        """Take the user's validation rows, and find any that this or an ``earlier`` fit trains on."""
+        keys = copy.copy(self.reader).scan(valid.source.chunks(valid.index))[0]
+        trains = np.isin(keys, self.folds.keys)
+        if earlier is not None:
+            trains |= np.isin(keys.astype(np.uint32), earlier.hashes)
+        self.valid, self.valid_keys = valid, keys
+        self.is_new = ~trains | np.isin(keys, self.folds.keys[self.folds.recurs])
 
     def class_counts(self, rows: Rows) -> NDArray:
         """Return the total weight of each class among some rows, as (attributes, classes)."""
@@ -173,6 +185,6 @@ class TrainingData:
     def identity(self) -> list[object]:
         """Return all that tells this data from other data."""
         parts: list[object] = [self.labels, self.folds, self.reader.get_state()]
-        if (valid := self.valid) is not None:
-            parts += [copy.copy(self.reader).scan(valid.source.chunks(valid.index))[0], valid.codes]
+        if self.valid is not None:
+            parts += [self.valid_keys, self.valid.codes]
         return parts

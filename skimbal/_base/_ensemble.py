@@ -97,7 +97,9 @@ class Ensemble:
         if valid is None or not self.run.config.calibration:
             return None
         is_sampled = any(isinstance(text.rule, Embedding) for text in data.texts)
-        if is_sampled and data.teacher is not None and data.valid is None:
+        if data.is_new is not None:
+            valid = valid[np.flatnonzero(data.is_new)]
+        elif is_sampled and data.teacher is not None:
             valid = valid[data.teacher.sample[valid.index]]
         return self._at_most(valid, _SCORED) or None
 

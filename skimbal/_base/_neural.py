@@ -257,7 +257,8 @@ class NeuralEstimator(Estimator):
             codes = data.labels.encode(labels_of(given.X_val, given.y_val), "y_val")
             if len(codes) != len(source):
                 raise ValueError(f"X_val has {len(source)} rows, but y_val has {len(codes)}.")
-            training.valid = Rows.of(reader, source, codes)
+            earlier = self._record if self._continues else None
+            training.set_validation_rows(Rows.of(reader, source, codes), earlier)
         return training
 
     def _start(self, data: TrainingData, config: TrainConfig) -> Run:

@@ -131,7 +131,7 @@ class Decisions:
             raise ValueError(
                 f"{self._name(attribute)}operating_point needs held-out scores of the rare class "
                 "and of others, and the model has none. Fit it with calibration, on at least 3 "
-                "rare rows or groups that it has not trained on before, or pass X_val and y_val."
+                "rare rows or groups that it has not trained on before, or pass such rows as X_val."
             )
         return curve
 

@@ -118,7 +118,7 @@ class HeldOutCurve:
             "alert_rate": (1 - self.alert_rate, 1 - target, self.n_rows, "rows"),
         }
         share, goal, n, kind = trials[measure]
-        request = f"A {measure} of {target:g}" + (
+        request = f"The {measure} of {target:g}" + (
             f" with confidence {confidence:g}" if confidence else ""
         )
         # With fewer rows than this, even a threshold beyond them all would not be known to do.

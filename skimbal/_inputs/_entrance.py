@@ -165,7 +165,7 @@ def _classify(
         raise TypeError("X is an IterableDataset. Training needs rows by number: use a Dataset.")
     if is_picture(X):
         raise ValueError(
-            f"X is a single path or image, {X!r}. Put one image in a list; list a folder with "
+            f"X is a single text, path or image, {X!r}. Put it in a list; list a folder with "
             "skimbal.datasets.load_image_folder; read a table's file with pandas."
         )
     if type(X) is TensorDataset and X.tensors[0].ndim == 2:

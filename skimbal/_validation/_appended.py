@@ -1,8 +1,9 @@
 """The rows that an over-sampler has added.
 
-imbalanced-learn appends them a class at a time, after the real rows. Three signs show such a run
-of one class, and any two will do: the class was scattered before it, the class is now as large as
-the largest, and its rows copy earlier ones or lie between two of them.
+imbalanced-learn appends them a class at a time, after the real rows. Such a run of one class is a
+sampler's if it greatly enlarges a class whose other rows lie among the rest. In a table that is
+sorted by class the order shows nothing, so there the class must be about as large as the largest,
+and its last rows must copy its first ones or lie between two of them.
 """
 
 from collections.abc import Iterator
@@ -21,6 +22,8 @@ _WIDTH, _N_PROBES = 64, 16
 _CHANCE = 1e-6
 # Some samplers miss the size of the largest class by up to this factor, on either side.
 _NEARLY = 0.8
+# A run that makes its class this many times as large is no burst of real rows.
+_ENLARGED = 1.5
 
 
 def count_real_rows(sample: Sample) -> int:
@@ -36,17 +39,15 @@ def count_real_rows(sample: Sample) -> int:
     if _could_be_chance(labels, last_rows[untouched] + 1):
         return n_real
 
-    lineage = Lineage(sample)
+    lineage, real_rows = Lineage(sample), np.flatnonzero(labels == untouched)
     for start, label in _trailing_runs(labels, last_rows[untouched] + 1):
         rows = np.flatnonzero(labels == label)
         n_before = int(np.searchsorted(rows, start))
         scattered = np.count_nonzero(np.diff(rows[:n_before]) > 1) >= 2
-        balanced = label in largest
-        derived = (scattered or balanced) and lineage.ends_derived(rows, n_before)
-        # On a coarse grid, real rows also copy others or lie between them.
-        if derived and not lineage.ends_derived(np.flatnonzero(labels == untouched)):
+        balanced, enlarges = label in largest, len(rows) > _ENLARGED * n_before
+        if (scattered or balanced) and lineage.ends_derived(rows, n_before, real_rows):
             n_real = int(rows[lineage.first_derived(rows, n_before)])
-        elif scattered and balanced:
+        elif scattered and (balanced or enlarges):
             n_real = start
         else:
             break
@@ -87,28 +88,37 @@ class Lineage:
         mixing = np.random.default_rng(0).normal(0, _WIDTH**-0.5, (len(varies), _WIDTH))
         self.mixing = torch.from_numpy(mixing) if len(varies) > _WIDTH else None
 
-    def ends_derived(self, rows: NDArray, start: int = 0) -> bool:
-        """Say whether most of the last of these rows, from ``start`` on, derive from others."""
+    def ends_derived(self, rows: NDArray, start: int, real_rows: NDArray) -> bool:
+        """Say whether the last of these rows, from ``start`` on, derive from some first ones.
+
+        On a coarse grid, real rows also copy others or lie between them. So these must do so far
+        more often than the ``real_rows`` of another class do, among equally many.
+        """
         first = max(start, len(rows) - _N_PROBES, len(rows) // 2, 1)
         if first >= len(rows):
             return False
+        probes, others = rows[first:], real_rows[-_N_PROBES:]
         # Among many derived rows, a row's parents are hard to find. So ever fewer are searched.
-        n_earlier = {first >> halvings for halvings in range(first.bit_length())}
-        found = [self._derive_from(rows[first:], rows[:n]) for n in n_earlier]
-        return bool(np.any(found, axis=0).mean() > 0.5)
+        sizes = np.unique(np.geomspace(1, first, 2 * first.bit_length()).astype(int))
+        for n in sizes.tolist():
+            share = self._derive_from(probes, rows[:n]).mean()
+            earlier = real_rows[: max(1, min(n, len(real_rows) - _N_PROBES))]
+            if share > 0.5 and share - self._derive_from(others, earlier).mean() > 0.5:
+                return True
+        return False
 
     def first_derived(self, rows: NDArray, start: int) -> int:
         """Return the place among these rows, from ``start`` on, where the real ones end."""
         low, high = max(start, 1), len(rows) - 1
         while high - low > _N_PROBES:
             middle = min((low + high) // 2, 2 * low + _N_PROBES)
-            if self.ends_derived(rows[: middle + _N_PROBES], middle):
+            if self._derive_from(rows[middle : middle + _N_PROBES], rows[:middle]).mean() > 0.8:
                 high = middle
             else:
                 low = middle
         places = range(low, min(high + _N_PROBES, len(rows)))
         derived = np.concatenate([self._derive_from(rows[[i]], rows[:i]) for i in places])
-        lead_of_real_rows = np.r_[0, np.cumsum(0.5 - derived[:-1])]
+        lead_of_real_rows = np.r_[0, np.cumsum(0.8 - derived[:-1])]
         return low + int(lead_of_real_rows.argmax())
 
     def parents(self, rows: NDArray, earlier: NDArray) -> tuple[NDArray, NDArray]:

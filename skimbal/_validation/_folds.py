@@ -55,6 +55,8 @@ class Folds:
     #: Rows that a sampler made up are never tested, nor trained on without both of their parents.
     synthetic: NDArray
     parents: NDArray
+    #: Whether new data will have the very same row again, so that a copy of it gives nothing away.
+    recurs: NDArray
     #: Each row's role in each split of the user's ``cv``, if there is one.
     roles: NDArray | None
     #: How many rows are left when near-copies count as one.
@@ -109,6 +111,7 @@ class Folds:
             units=by_part(relatives.copies),
             synthetic=synthetic,
             parents=first_part[relatives.parents[whole]],
+            recurs=recurs[whole],
             roles=roles,
             n_independent=n_originals if copied else len(whole),
             real_counts=real_class_counts(sample.codes[real], sample.weights[real]),

@@ -29,7 +29,10 @@ def read_groups(groups: ArrayLike | None, n_given: int, n_real: int) -> NDArray 
     n_named = len(names) if names.ndim else 0
     before_sampler = n_real < n_given and abs(n_named - n_real) <= 0.05 * n_real
     if names.size != n_named or not (n_named == n_given or (before_sampler and n_named < n_given)):
-        raise ValueError(f"groups has shape {names.shape}, but X has {n_given} rows.")
+        raise ValueError(
+            f"groups has shape {names.shape}, but X has {n_given} rows. Groups cannot pass a "
+            "sampler that drops rows."
+        )
     numbers = np.full(n_given, -1)
     numbers[:n_named] = pd.factorize(names.ravel(), sort=True)[0]
     return np.where(numbers < 0, n_given + np.arange(n_given), numbers)

@@ -15,7 +15,7 @@ _N_TOPICS = 384
 # The topics are found in this many texts, from this many of the commonest n-grams.
 _MOST_TEXTS, _MOST_NGRAMS = 8192, 2**15
 # How much the topics count beside a sentence encoder's unit vector.
-_WEIGHT = 0.4
+_WEIGHT = 0.55
 
 
 class Topics(NGrams):

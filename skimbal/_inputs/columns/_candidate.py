@@ -57,7 +57,7 @@ class Candidate:
             return [Time.of(values, self.extras)]
         if values.is_numeric:
             return self._as_numbers(Number())
-        if values.written.any() and all(map(is_path, values.stripped[values.written])):
+        if sum(map(is_path, values.stripped[values.written])) > values.written.sum() / 2:
             return [Photographs()]
         has_digits = np.array([any(map(str.isdigit, text)) for text in values.stripped])
         if self.share(has_digits) < 0.05:

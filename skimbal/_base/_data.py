@@ -139,7 +139,7 @@ class TrainingData:
         return not isinstance(self.reader, TableReader) or self.reader.text_as_features
 
     def set_validation_rows(self, valid: Rows, earlier: TrainingRecord | None) -> None:
-        """Take the user's validation rows, and find any that this or an ``earlier`` fit trains on."""
+        """Take the user's validation rows, and find any that this or an earlier fit trains on."""
         keys = copy.copy(self.reader).scan(valid.source.chunks(valid.index))[0]
         trains = np.isin(keys, self.folds.keys)
         if earlier is not None:

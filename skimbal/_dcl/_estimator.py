@@ -215,9 +215,8 @@ class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, Ne
         if not self._labels.multi:
             return codes[0], proba[0]
         padded = torch.stack([F.pad(own, (0, width - own.shape[1])) for own in proba], dim=1)
-        return torch.stack(codes, dim=1), padded if isinstance(self.classes_, list) else padded[
-            ..., 1
-        ]
+        all_binary = not isinstance(self.classes_, list)
+        return torch.stack(codes, dim=1), padded[..., 1] if all_binary else padded
 
     def _get_state(self) -> State:
         own = {"stack": self._stack.get_state(), "decisions": self._decisions.get_state()}

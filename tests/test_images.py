@@ -146,7 +146,7 @@ def test_a_bad_file_is_named(fault, tmp_path):
 def test_a_lone_path_and_a_gap_among_paths_are_explained(tmp_path):
     X, y = pictures(shape=(12, 10))
     paths = as_files(X, tmp_path)
-    with pytest.raises(ValueError, match=r"single path.*load_image_folder"):
+    with pytest.raises(ValueError, match=r"single text, path.*load_image_folder"):
         quick().fit(tmp_path, y)
     with pytest.raises(ValueError, match="Row 31 of X is not an image: None"):
         quick().fit([*paths[:-1], None], y)

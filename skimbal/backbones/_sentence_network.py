@@ -104,6 +104,8 @@ class TextNetwork(nn.Module):
     def __init__(self, state: EncoderState) -> None:
         super().__init__()
         self.network = WindowNetwork(state)
+        # Torch 2.9 cannot trace its fused attention for a number of windows that the data decide.
+        self.network.transformer.set_attn_implementation("eager")
         self.windows = Windows(**state["windows"])
         self.eval()
 

@@ -15,7 +15,7 @@ from sklearn.datasets import load_digits
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", flags=re.MULTILINE | re.DOTALL)
-DOWNLOADING = {"text.md", "zero_shot.md"}
+DOWNLOADING = {"few_examples.md", "messages.md", "photographs.md"}
 PAGES = [
     pytest.param(p, marks=[pytest.mark.downloads] if p.name in DOWNLOADING else [])
     for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import matplotlib
 import pytest
@@ -29,6 +30,21 @@ def default_text_encoder():
 def real_encoder_if_marked(request, default_text_encoder, monkeypatch):
     if request.node.get_closest_marker("downloads"):
         monkeypatch.setattr("skimbal._base._neural.DEFAULT_TEXT_ENCODER", default_text_encoder)
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """Gives the real GPU if there is one, and otherwise plugs in a pretend one."""
+    from pretend_gpu import PretendCard
+
+    if torch.cuda.is_available():
+        monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # to compare with the CPU
+        yield SimpleNamespace(is_real=True)
+        return
+    pretend = PretendCard()
+    pretend.plug_in()
+    yield pretend
+    pretend.unplug()
 
 
 @pytest.fixture

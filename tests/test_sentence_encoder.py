@@ -295,9 +295,8 @@ def test_a_service_agrees_with_python(tmp_path):
         assert_allclose(served, encoder.encode(texts), atol=1e-5)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.03)])
-def test_cuda_agrees_with_the_cpu(encoder, precision, tolerance):
+def test_cuda_agrees_with_the_cpu(encoder, card, precision, tolerance):
     found = encoder.encode(MIXED, torch.device("cuda", 0), precision)
     assert_allclose(found, encoder.encode(MIXED), atol=tolerance)
 

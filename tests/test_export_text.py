@@ -134,6 +134,13 @@ def test_a_list_of_texts_needs_no_tokenizer_and_no_text_is_stored(tmp_path):
     assert_same(model, session, pd.DataFrame({"X": ODD + texts}), as_list=True)
 
 
+@pytest.mark.parametrize("dtype", [object, "string[python]"])
+def test_texts_that_differ_only_after_a_nul_stay_apart(dtype):
+    texts, y = messages()
+    frame = pd.DataFrame({"note": [f"a\0 {text}" for text in texts]}, dtype=dtype)
+    assert quick().fit(frame, y).score(frame, y) > 0.9
+
+
 def test_codes_beside_categories_and_numbers(tmp_path):
     rng, y = np.random.default_rng(0), np.arange(400) % 4 == 0
     serials = [f"{'AB'[rare]}X-{(12, 34)[rare]}-{1000 + i * 7919}" for i, rare in enumerate(y * 1)]

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -20,6 +20,9 @@ _FIRST_PROCESS = os.getpid()
 # The process that has used a card. CUDA does not survive a fork, so its children cannot.
 _CUDA_PROCESS: set[int] = set()
 _COPIES: WeakKeyDictionary[nn.Module, dict[torch.device, nn.Module]] = WeakKeyDictionary()
+# For each layer of a fitted model that is on a card, its tensors' values on the CPU, by name.
+_SPARES: WeakKeyDictionary[nn.Module, dict[str, Tensor]] = WeakKeyDictionary()
+_MOVING = threading.Lock()
 
 
 class Placement(NamedTuple):
@@ -98,6 +101,35 @@ def on_device(module: Module, device: torch.device) -> Module:
     if device not in copies:
         copies[device] = copy.deepcopy(module).to(device)
     return cast(Module, copies[device])
+
+
+def settle(module: nn.Module, device: torch.device) -> None:
+    """Move a fitted module in place. On a card, it keeps spare values for forked processes."""
+    with _MOVING, torch.inference_mode(False):
+        for layer in module.modules():
+            if device.type == "cuda":
+                _SPARES[layer] = {name: own.detach().cpu() for name, own in _own_tensors(layer)}
+            else:
+                _SPARES.pop(layer, None)
+        module.to(device)
+
+
+def _own_tensors(layer: nn.Module) -> list[tuple[str, Tensor]]:
+    return [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]
+
+
+def _leave_the_card() -> None:
+    """In a forked process, which cannot even read the card, put the spare values in place."""
+    global _MOVING
+    _MOVING = threading.Lock()  # a thread that held it was left behind
+    for layer, spares in _SPARES.items():
+        for name, tensor in _own_tensors(layer):
+            if tensor.is_cuda and name in spares:
+                tensor.data = spares[name]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_the_card)
 
 
 def multiplies_in_full(device: torch.device) -> bool:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from skimbal._device import CPU, Placement
@@ -14,7 +13,7 @@ from skimbal._inputs._images import ImageReader
 from skimbal._inputs._photos import PhotoEncoder
 from skimbal._inputs._teacher import Teacher
 from skimbal._inputs.columns._reading import LearnedReading
-from skimbal._inputs.columns._values import Values
+from skimbal._inputs.columns._values import Values, factorize_texts
 from skimbal._typing import State
 from skimbal.backbones import SentenceEncoder
 
@@ -72,7 +71,7 @@ class Embedding(LearnedReading):
     def score(self, values: Values, is_rest: NDArray) -> NDArray:
         if self.encoder is None or not values.written.any():
             return np.zeros((len(values), self.n_scores))
-        places, distinct = pd.factorize(values.stripped[values.written])
+        places, distinct = factorize_texts(values.stripped[values.written])
         vectors = self.embed(distinct)
         scores = vectors if self.as_features else vectors @ self.coef + self.intercept
         return _among_zeros(scores[places], values.written)

@@ -4,6 +4,7 @@ The ``card`` is the real one if there is one, and otherwise that of ``pretend_gp
 """
 
 import io
+import multiprocessing
 import pickle
 from functools import partial
 
@@ -373,6 +374,26 @@ def test_a_prediction_reads_no_trees_back_from_the_card():
     with BytesReadBack() as read:
         model.predict(X[:1])
     assert 0 < read.total < 1000
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+@pytest.mark.parametrize(
+    "case", ["dcl-frame", "dcl-photo-column", "triplets-frozen", "zero-shot-ridge", "svm-linear"]
+)
+def test_a_process_forked_after_a_prediction_predicts_and_saves_on_the_cpu(case, make):
+    def serve():
+        for own in model, loaded, pickle.loads(pickle.dumps(loaded)):
+            assert_same(results(own, X), expected)
+
+    model, X, y = make(case)
+    loaded = pickle.loads(pickle.dumps(model.fit(X, y)))
+    expected = results(loaded, X)
+    child = multiprocessing.get_context("fork").Process(target=serve, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+    assert_same(results(model, X), expected)
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ from skimbal._device import (
     prediction_device,
     resolve_device,
     safe_threads,
+    settle,
 )
 from skimbal._inputs import (
     Labels,
@@ -180,6 +181,7 @@ class NeuralEstimator(Estimator):
     def _fitting(self) -> Iterator[None]:
         with super()._fitting(), safe_threads(), explain_out_of_memory(_MEMORY_ADVICE):
             yield
+            settle(self._inference(), torch.device(self.net_.device))
 
     def _fit(self, given: FitArguments) -> object:
         raise NotImplementedError
@@ -332,8 +334,8 @@ class NeuralEstimator(Estimator):
             rows = Rows.of(None, open_data(inference.reader, X, self))
         with safe_threads(), explain_out_of_memory(_MEMORY_ADVICE):
             if torch.device(self.net_.device) != device:
+                settle(inference, device)
                 self.net_.device = str(device)
-                inference.to(device)
             pays = len(inference.reader.shape) == 3 and has_fast_bfloat16(device)
             precision = or_auto(self.precision, "bfloat16" if pays else "float32")
             return collect(inference, rows, inference.network.backbone, device, precision)

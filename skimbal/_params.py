@@ -1,5 +1,6 @@
 """Estimator parameters: parts that are a name or an object, and take ``part__option``."""
 
+import inspect
 from collections.abc import Callable, Hashable, Mapping
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, TypeVar
@@ -74,12 +75,26 @@ class PartsEstimator(BaseEstimator):
     # For each part, what turns its name into an object that has ``set_params``.
     _parts: ClassVar[dict[str, Callable[..., object]]] = {}
 
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        """As in skorch, a subclass that passes ``**kwargs`` on has its parent's parameters too."""
+        names: set[str] = set()
+        for parent in cls.__mro__[:-1]:
+            if "__init__" in vars(parent):
+                _, *own = inspect.signature(vars(parent)["__init__"]).parameters.values()
+                names |= {p.name for p in own if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+                if not any(p.kind is p.VAR_KEYWORD for p in own):
+                    break
+        return sorted(names)
+
     def set_params(self, **params: object) -> Self:
         """Set parameters, including ``part__option`` for a part that is given by name."""
         for name in {key.partition("__")[0] for key in params if "__" in key} & set(self._parts):
             part = params.get(name, getattr(self, name))
             if part is None:
                 raise ValueError(f"{name} is None, so it has no options. Set {name} as well.")
-            if not hasattr(part, "set_params"):
+            if isinstance(part, type):
+                params[name] = Configured(part)
+            elif not hasattr(part, "set_params"):
                 params[name] = self._parts[name](part)
         return super().set_params(**params)

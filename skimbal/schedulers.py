@@ -7,12 +7,14 @@ and 0 is balanced. As ``loss_scheduler``, it is the weight of the triplet loss.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from sklearn.base import BaseEstimator, clone
+from torch.optim.lr_scheduler import LRScheduler
 
-from skimbal._params import lookup
+from skimbal._params import Configured, lookup
 
 __all__ = [
     "Composite",
@@ -25,8 +27,8 @@ __all__ = [
     "get_scheduler",
 ]
 
-#: A name, a constant, or a function of progress.
-SchedulerLike: TypeAlias = str | float | Callable[[float], float]
+#: A name, a constant, a function of progress, or a scheduler's class.
+SchedulerLike: TypeAlias = str | float | Callable[[float], float] | type | Configured
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -157,7 +159,8 @@ def get_scheduler(scheduler: SchedulerLike | None, **defaults: float) -> Any:
     ----------
     scheduler : str, float or callable
         "convex", "linear", "concave", "composite" (also called "cosine"), "one_cycle", a
-        constant, or a function of progress.
+        constant, a function of progress, or the class of one. The class of a Torch learning-rate
+        scheduler is kept with its options until there is an optimizer.
     **defaults : float
         Values for those of a :class:`Scheduler`'s options that are None.
 
@@ -168,9 +171,19 @@ def get_scheduler(scheduler: SchedulerLike | None, **defaults: float) -> Any:
     """
     if isinstance(scheduler, str):
         scheduler = lookup("A scheduler's name", scheduler, _NAMES)()
+    if isinstance(scheduler, partial) and _is_torch_scheduler(scheduler.func):
+        return Configured(scheduler.func, **scheduler.keywords)
+    if isinstance(scheduler, type):
+        scheduler = Configured(scheduler)
+    if isinstance(scheduler, Configured) and not _is_torch_scheduler(scheduler.part):
+        scheduler = cast(type, scheduler.part)(**scheduler.options)
     if isinstance(scheduler, Real):
         return Constant(float(scheduler))
     if isinstance(scheduler, Scheduler) and not isinstance(scheduler, Constant):
         unset = {key: value for key, value in defaults.items() if getattr(scheduler, key) is None}
         return clone(scheduler).set_params(**unset)
     return scheduler
+
+
+def _is_torch_scheduler(part: object) -> bool:
+    return isinstance(part, type) and issubclass(part, LRScheduler)

@@ -7,6 +7,8 @@ from typing import Any
 import skorch.callbacks
 from skorch.callbacks import BatchScoring, Callback, EpochScoring, LRScheduler
 
+from skimbal._params import unpack
+
 #: skorch's callbacks whose settings are plain data.
 SAVABLE_CALLBACKS = [
     getattr(skorch.callbacks, name)
@@ -23,9 +25,10 @@ def _each(callbacks: Any) -> Iterator[Any]:
         yield item[1] if isinstance(item, tuple) else item
 
 
-def needs_validation(callbacks: Any) -> bool:
-    """Say whether a callback scores held-out rows or watches their loss."""
-    return any(
+def needs_validation(callbacks: Any, lr_scheduler: object = None) -> bool:
+    """Say whether a callback or the scheduler scores held-out rows, or watches their loss."""
+    monitor = unpack(lr_scheduler)[1].get("monitor", "")
+    return str(monitor).startswith("valid") or any(
         str(getattr(callback, "monitor", "")).startswith("valid")
         or (isinstance(callback, (EpochScoring, BatchScoring)) and not callback.on_train)
         for callback in _each(callbacks)
@@ -51,10 +54,13 @@ def callback_state(callback: Callback) -> dict[str, Any]:
         if name.endswith("_") and (isinstance(plain, _PLAIN) or name == "best_model_weights_"):
             state[name] = plain
     if isinstance(callback, LRScheduler):
-        scheduler = callback.lr_scheduler_
-        entries = scheduler.state_dict().items()
-        state["lr_scheduler_"] = {key: value for key, value in entries if _is_data(value)}
+        state["lr_scheduler_"] = scheduler_state(callback.lr_scheduler_)
     return state
+
+
+def scheduler_state(scheduler: Any) -> dict[str, Any]:
+    """Return a Torch scheduler's counters and rates, without its functions."""
+    return {key: value for key, value in scheduler.state_dict().items() if _is_data(value)}
 
 
 def restore_callback(callback: Callback, state: dict[str, Any]) -> None:

@@ -52,6 +52,12 @@ def fingerprint(*things: Any) -> str:
     return hashlib.blake2b(b";".join(_contents(things, depth=8)), digest_size=12).hexdigest()
 
 
+def _settings(module: nn.Module) -> dict[str, object]:
+    """Return a module's options, such as ``label_smoothing``, which its ``repr`` may not show."""
+    public = {n: v for n, v in vars(module).items() if n[0] != "_" and n != "training"}
+    return {n: v for n, v in public.items() if isinstance(v, (str, int, float, torch.Tensor))}
+
+
 def _contents(thing: Any, depth: int) -> Iterator[bytes]:
     yield getattr(thing, "__qualname__", type(thing).__qualname__).encode()
     parts: Any = ()
@@ -64,6 +70,7 @@ def _contents(thing: Any, depth: int) -> Iterator[bytes]:
     elif isinstance(thing, nn.Module):
         parts = [
             repr(thing),
+            *(_settings(part) for part in thing.modules()),
             *(v for v in thing.state_dict().values() if not nn.parameter.is_lazy(v)),
         ]
     elif isinstance(thing, (list, tuple, np.ndarray, Mapping)):

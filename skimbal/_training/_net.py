@@ -29,10 +29,10 @@ from skimbal._training._config import TrainConfig
 from skimbal._training._distributed import ProcessGroup
 from skimbal._training._graphs import CudaGraph, wants_graphs
 from skimbal._training._inference import collect
+from skimbal._training._learning_rate import build_schedule, rehearse_schedule
 from skimbal._training._objective import Objective
 from skimbal._training._optimizers import build_optimizer
 from skimbal._training._weights import TrainingState
-from skimbal.schedulers import get_scheduler
 
 # A step on a table with fewer multiplications than this is faster on one thread than on several.
 _WORTH_THREADS = 4e6
@@ -107,10 +107,15 @@ class Net(NeuralNet):
     ) -> Self:
         """Train, adding to the history; with ``epochs``, stop that far into the schedules."""
         train, config, history = self.get_dataset(X, y), self.config, self.history or History()
+        self.initialized_ = False  # or skorch announces each part that it initialises again
         self.initialize().history = History(json.loads(_callbacks.history_as_json(history)))
         parameters = list(self.module_.parameters())
         state = TrainingState([p.detach().clone() for p in parameters if config.averaging])
         self.state_ = state
+        n_batches = len(batch_sizes(self._n_draws(train), self.batch_size))
+        self.schedule_ = build_schedule(
+            config.lr_scheduler, self.optimizer_, self.max_epochs, n_batches
+        )
         self.notify("on_train_begin", X=train, y=train.y)
         if valid is not None and self.criterion_.judges_start:
             state.keep(self.module_, self._valid_loss(self.logits(valid), valid))
@@ -128,10 +133,12 @@ class Net(NeuralNet):
                     state.swap_average(parameters)
                 datasets = self.run_single_epoch(train, valid, bar)
                 state.swap_average(parameters)
+                self.criterion_.end_epoch(self.module_)
                 state.epoch += 1
                 if valid is not None:
                     self.validation_step(valid)
                 self.notify("on_epoch_end", **datasets)
+                self.schedule_.end_epoch(self.history[-1])
                 if checkpoint is not None and not self.group.rank:
                     self._save(checkpoint)
                 bar.set_postfix(loss=f"{self.history[-1, 'train_loss']:.3g}", refresh=False)
@@ -144,6 +151,9 @@ class Net(NeuralNet):
         state.average, state.best_weights = [], None
         return self
 
+    def _n_draws(self, train: Rows) -> int:
+        return self.config.epoch_size or epoch_length(train.weights)
+
     def run_single_epoch(self, train: Rows, valid: Rows | None, bar: Any) -> dict[str, Any]:
         """Draw an epoch's rows and train on them; return the datasets that callbacks get."""
         config, state, device = self.config, self.state_, torch.device(self.device)
@@ -151,19 +161,18 @@ class Net(NeuralNet):
         rng = np.random.default_rng([config.seed, len(self.history)])
         progress = state.epoch / (self.max_epochs - 1) if self.max_epochs > 1 else 1.0
         schedules = self.criterion_.begin_epoch(self.module_, train, progress, len(self.history))
-        n_draws = config.epoch_size or epoch_length(train.weights)
-        rows = train[self.criterion_.draw(train, n_draws, rng)]
+        rows = train[self.criterion_.draw(train, self._n_draws(train), rng)]
         datasets = {"dataset_train": rows, "dataset_valid": valid}
         self.notify("on_epoch_begin", **datasets)
         self.history[-1].update(schedules)
 
         sizes, losses = batch_sizes(len(rows), self.batch_size), []
-        schedule = get_scheduler(config.lr_scheduler)
         augment = get_augmentation(config.augment, rows.shape[1:])
         parameters = list(self.module_.parameters())
         work = self.batch_size * sum(p.numel() for p in parameters if p.requires_grad)
         tiny = len(rows.shape) == 2 and rows.reader is not None and work < _WORTH_THREADS
         graphed = wants_graphs(device) and self.group.size == 1 and not self.watched_
+        graphed = graphed and self.criterion_.has_static_shapes
         graph = None
         batches = iterate(rows, self.batch_size, device, rows.targets(), rows.y)
         with (
@@ -173,13 +182,14 @@ class Net(NeuralNet):
         ):
             for i, (x, target, y) in enumerate(batches):
                 done = state.epoch + (i + 0.5) / len(sizes)
-                for group in self.optimizer_.param_groups if schedule else ():
-                    group["lr"] = group["initial_lr"] * schedule(done / self.max_epochs)
+                self.schedule_.begin_step(done / self.max_epochs)
                 x = augment(x, done / self.max_epochs) if augment else x
                 if graphed and graph is None:
                     graph = CudaGraph(lambda *b: self._backward(b, rows), self.module_, x, target)
                 whole = len(x) == sizes[0]
                 losses.append(self.train_step((x, target, y), rows, graph if whole else None))
+                self.history[-1]["lr"] = self.optimizer_.param_groups[0]["lr"]
+                self.schedule_.end_step()
                 state.update_average(parameters, config.averaging)
                 bar.update(done - bar.n)
         self.group.average([b for b in self.module_.buffers() if b.is_floating_point()])
@@ -284,7 +294,7 @@ class Net(NeuralNet):
         else:
             epoch["batches"] = [{"train_loss": means[0], "train_batch_size": sum(sizes)}]
         epoch.update(zip(self.criterion_.loss_names[1:], means[1:], strict=True))
-        epoch.update(train_batch_count=len(sizes), lr=self.optimizer_.param_groups[0]["lr"])
+        epoch.update(train_batch_count=len(sizes))
         self._record_loss("train_loss", means[0])
 
     def _record_loss(self, name: str, loss: float) -> None:
@@ -292,13 +302,13 @@ class Net(NeuralNet):
         self.history[-1].update({name: loss, f"{name}_best": loss < earlier})
 
     def _probe(self, train: Rows) -> Tensor:
-        """Return what the untrained network, augmentation and loss make of some rows.
+        """Return what the untrained network, augmentation, loss and schedule do.
 
         A checkpoint's name covers data and settings. This covers code, by what it does.
         """
         network, objective = (
             copy.deepcopy(self.module_).cpu().train(),
-            copy.deepcopy(self.criterion_),
+            copy.deepcopy(self.criterion_).cpu(),
         )
         rows, augment = (
             train[np.arange(min(len(train), 16))],
@@ -309,13 +319,16 @@ class Net(NeuralNet):
         with seeded(0), torch.no_grad():
             logits, embedding = network(augment(x, 0.0) if augment else x, rows.encoded)
             losses = objective(network, logits, embedding, target)
-        return torch.cat([logits.flatten()[:4096], torch.stack(losses)]).float()
+        optimizer = build_optimizer(self.optimizer, network, self.lr, self.config)
+        rates = rehearse_schedule(self.config.lr_scheduler, optimizer, self.max_epochs)
+        return torch.cat([logits.flatten()[:4096], torch.stack(losses), rates]).float()
 
     def _save(self, path: Path) -> None:
         state = {
             "probe": self.probe_,
             "module": self.module_.state_dict(),
             "optimizer": self.optimizer_.state_dict(),
+            "schedule": self.schedule_.get_state(),
             "state": vars(self.state_),
             "callbacks": {name: _callbacks.callback_state(cb) for name, cb in self.callbacks_},
             "history": _callbacks.history_as_json(self.history),
@@ -328,6 +341,7 @@ class Net(NeuralNet):
             return
         self.module_.load_state_dict(saved["module"])
         self.optimizer_.load_state_dict(saved["optimizer"])
+        self.schedule_.set_state(saved["schedule"])
         vars(self.state_).update(saved["state"])
         self.state_.average = [tensor.to(self.device) for tensor in self.state_.average]
         for name, callback in self.callbacks_:

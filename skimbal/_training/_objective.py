@@ -24,13 +24,15 @@ class Network(nn.Module):
         super().__init__()
         self.backbone: Any = backbone
         self.n_classes, self.settings = n_classes, settings
+        #: The trainable parts of the loss. They are optimised, averaged and saved with the rest.
+        self.loss: nn.Module | None = None
 
     def forward(self, x: Tensor, encoded: bool = False) -> tuple[Tensor, Tensor]:
         features = x if encoded else self.backbone(x)
         if x.is_meta or not torch.is_autocast_enabled(x.device.type):
             return self.classify(features)
         with autocast(x.device, "float32"):  # in bfloat16, many scores would be ties
-            return self.classify(features.to(x.dtype))
+            return self.classify(features.to(torch.promote_types(x.dtype, torch.float32)))
 
     def classify(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Return the outputs for the backbone's features."""
@@ -46,10 +48,26 @@ class Network(nn.Module):
 
     def load_weights(self, weights: dict[str, Tensor]) -> None:
         """Take up a saved ``state_dict``."""
+        own = {name.removeprefix("loss."): w for name, w in weights.items() if name[:5] == "loss."}
+        self.loss = _holding(own) if own else None
         try:
             self.load_state_dict(weights)
         except RuntimeError as error:
             raise ValueError(f"The backbone does not match the saved weights. {error}") from None
+
+
+def _holding(weights: dict[str, Tensor]) -> nn.Module:
+    """Return a module with this ``state_dict``, to stand for one whose code is not at hand."""
+    root = nn.Module()
+    for name, weight in weights.items():
+        *path, last = name.split(".")
+        module = root
+        for step in path:
+            if not hasattr(module, step):
+                module.add_module(step, nn.Module())
+            module = module.get_submodule(step)
+        module.register_buffer(last, weight)
+    return root
 
 
 class Objective(nn.Module):
@@ -61,12 +79,17 @@ class Objective(nn.Module):
     exponent = 1.0
     #: Whether the untrained weights compete with each epoch's to be kept.
     judges_start = False
+    #: Whether a step can be replayed as a CUDA graph.
+    has_static_shapes = True
 
     def begin_epoch(
         self, network: Any, rows: Rows, progress: float, epoch: int
     ) -> dict[str, float]:
         """Move every schedule to ``progress``, and return values for the history."""
         return {}
+
+    def end_epoch(self, network: Any) -> None:
+        """Note what an epoch has changed, before its weights are judged or saved."""
 
     def draw(self, rows: Rows, n_draws: int, rng: np.random.Generator) -> NDArray:
         """Return the epoch's order, as positions in ``rows``."""

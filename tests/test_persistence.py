@@ -50,7 +50,7 @@ from sklearn.preprocessing import (
 from skorch.callbacks import EarlyStopping, LRScheduler
 
 import skimbal
-from skimbal import ABNZeroShotClassifier, CostSensitiveSVC, DCLClassifier, TripletFeatureExtractor
+from skimbal import ABNZeroShotClassifier, CostSensitiveSVC, TripletFeatureExtractor
 from skimbal.persistence._file import _checksum
 
 VERSION_1 = Path(__file__).parent / "format_1"
@@ -363,11 +363,7 @@ def test_every_way_of_selecting_columns_is_saved(select, path):
         assert_array_equal(output(same, frame), output(model, frame))
 
 
-class MySVC(CostSensitiveSVC):
-    pass
-
-
-class MyDCL(DCLClassifier):
+class MyScaler(StandardScaler):
     pass
 
 
@@ -378,8 +374,7 @@ def after(function):
 @pytest.mark.parametrize(
     "name, build",
     {
-        "MySVC": lambda X: MySVC(),
-        "MyDCL": lambda X: make_pipeline(StandardScaler(), quick(MyDCL)),
+        "MyScaler": lambda X: make_pipeline(MyScaler(), CostSensitiveSVC()),
         "StandardScaler.transform": lambda X: after(StandardScaler().fit(X).transform),
         "ndarray.__add__": lambda X: after(np.ones(5).__add__),
         "DataFrame.add": lambda X: after(pd.DataFrame(X).add),

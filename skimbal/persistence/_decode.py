@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.metadata_routing import MetadataRequest
@@ -13,8 +14,10 @@ from torch import nn
 
 from skimbal._base._estimator import Estimator, Requests, State, build_requests
 from skimbal._typing import Frame
+from skimbal.losses._torch import TORCH_LOSSES
 from skimbal.persistence._foreign import load_foreign
 from skimbal.persistence._registry import CONSTANTS, INSTANCES
+from skimbal.persistence._subclasses import find_subclass
 
 Found = TypeVar("Found")
 #: What stands for a user's own network.
@@ -44,6 +47,9 @@ class Decoder:
 
     def _read_array(self, key: str) -> NDArray:
         return self.arrays[key]
+
+    def _read_tensor(self, array: NDArray) -> torch.Tensor:
+        return torch.tensor(array)
 
     def _read_items(self, items: list[object], dtype: str, shape: tuple[int, ...]) -> NDArray:
         return np.fromiter(items, object, len(items)).astype(dtype).reshape(shape)
@@ -88,6 +94,14 @@ class Decoder:
 
     def _read_object(self, name: str, state: State) -> object:
         return restore(allowed(name, INSTANCES.get(name)), state)
+
+    def _read_subclass(self, description: dict[str, Any], state: State) -> object:
+        parent = description.pop("parent")
+        return restore(find_subclass(allowed(parent, INSTANCES.get(parent)), **description), state)
+
+    def _read_torch_loss(self, name: str, options: dict[str, object] | None) -> object:
+        cls = allowed(name, TORCH_LOSSES.get(name))
+        return cls if options is None else cls(**options)
 
     def _read_skops(self, data: NDArray, parts: list[object]) -> object:
         return load_foreign(data, parts)

@@ -13,8 +13,10 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from torch import nn
 
 from skimbal._base._estimator import Estimator, describe_requests
+from skimbal.losses._torch import is_torch_loss, torch_loss_options
 from skimbal.persistence._foreign import dump_foreign
 from skimbal.persistence._registry import CONSTANTS, INSTANCES, NotSaved
+from skimbal.persistence._subclasses import describe_subclass
 
 # Parameters that prediction never reads, and that may be code.
 _TRAINING_ONLY = (
@@ -71,7 +73,7 @@ class Encoder:
         if hasattr(thing, "get_columns") and hasattr(thing, "to_dict"):
             return ["polars", self.encode(thing.to_dict(as_series=False))]
         if isinstance(thing, torch.Tensor):
-            thing = thing.numpy(force=True)
+            return ["tensor", self.encode(thing.numpy(force=True))]
         if not isinstance(thing, np.ndarray):
             return self._object(thing)
         if thing.dtype.kind not in "biuf":
@@ -84,6 +86,9 @@ class Encoder:
 
     def _object(self, thing: object) -> Node:
         cls = thing if isinstance(thing, type) else type(thing)
+        if is_torch_loss(thing):
+            options = None if thing is cls else torch_loss_options(thing)
+            return ["torch_loss", cls.__name__, self.encode(options)]
         if issubclass(cls, nn.Module):
             return [
                 "module",
@@ -94,7 +99,19 @@ class Encoder:
             thing = clone(thing) if hasattr(thing, "fit_resample") else thing
             state = thing.__getstate__() if isinstance(thing, Estimator) else vars(thing)
             return ["object", cls.__name__, self.encode(state)]
+        if isinstance(thing, Estimator):
+            return self._subclass(thing)
         return ["skops", *map(self.encode, dump_foreign(thing, _is_ours))]
+
+    def _subclass(self, model: Estimator) -> Node:
+        state = model.__getstate__()
+        for name, value in (state["params"] | state["extras"]).items():
+            if name not in ("backbone", *_TRAINING_ONLY) and _is_code(value):
+                raise TypeError(
+                    f"skimbal.save cannot store {type(model).__name__}.{name} without storing "
+                    "code. Use pickle or joblib for this model."
+                )
+        return ["subclass", self.encode(describe_subclass(type(model))), self.encode(state)]
 
     def _entry(self, key: object, value: object) -> Node:
         if isinstance(key, str) and key in _TRAINING_ONLY and _is_code(value):
@@ -118,5 +135,5 @@ def _is_ours(thing: object) -> bool:
     return (
         INSTANCES.get(name) is type(thing)
         or CONSTANTS.get(name) is thing
-        or isinstance(thing, (nn.Module, *_DESCRIBED))
+        or isinstance(thing, (Estimator, nn.Module, *_DESCRIBED))
     )

@@ -30,7 +30,8 @@ def save(model: BaseEstimator, path: str | os.PathLike) -> None:
     The file takes the place of an older one only once it is whole. Functions that only training
     uses, such as your own augmentation, are code and are left out: the loaded model predicts as
     before, and asks for them again if it is refitted. Code that prediction needs, such as a
-    subclass or a transformer's function, is a TypeError that names it, and nothing is written.
+    transformer's function, is a TypeError that names it, and nothing is written. Your subclass of
+    one of skimbal's estimators is stored by name, with its parameters and fitted attributes.
 
     Parameters
     ----------
@@ -65,6 +66,8 @@ def save(model: BaseEstimator, path: str | os.PathLike) -> None:
 
 def load(path: str | os.PathLike, *, backbone: Module | Sequence[Module] | None = None) -> Any:
     """Open a file that :func:`save` wrote. It runs no code from the file and downloads nothing.
+
+    It imports nothing either, so import your own subclass of an estimator before you load one.
 
     Parameters
     ----------

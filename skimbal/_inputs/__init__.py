@@ -4,6 +4,7 @@
 :class:`Source` of raw rows, and transforms those for a network.
 """
 
+from skimbal._inputs._as_given import ArrayReader
 from skimbal._inputs._attribute_table import is_in_words, read_attribute_table
 from skimbal._inputs._bands import ABSENT, Band, Bands, group_by_width
 from skimbal._inputs._entrance import (
@@ -52,6 +53,7 @@ from skimbal._inputs._targets import (
 __all__ = [
     "ABSENT",
     "CHUNK_VALUES",
+    "ArrayReader",
     "ArraySource",
     "Band",
     "Bands",

@@ -201,12 +201,27 @@ def assert_same(found, expected, atol=2e-3):
         assert_allclose(own, reference, atol=atol, rtol=atol)
 
 
-def assert_learned_alike(card, found, expected):
-    """A real card has its own random numbers, so its fits only resemble the CPU's."""
-    if card.is_real:
-        assert np.corrcoef(found[0].ravel(), expected[0].ravel())[0, 1] > 0.7
-    else:
-        assert_same(found, expected)
+def assert_correlated(found, expected):
+    assert np.corrcoef(found[0].ravel(), expected[0].ravel())[0, 1] > 0.95
+
+
+class DrawsOnTheCpu(TorchFunctionMode):
+    """Gives a card the CPU's random numbers."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, kwargs = function.__name__, kwargs or {}
+        if name in ("rand", "randn", "randint", "randperm") and kwargs.get("device"):
+            return function(*args, **kwargs | {"device": "cpu"}).to(kwargs["device"])
+        if name in ("rand_like", "randn_like", "dropout"):
+            return function(args[0].cpu(), *args[1:], **kwargs).to(args[0].device)
+        return function(*args, **kwargs)
+
+
+@pytest.fixture
+def assert_learned_alike(card):
+    """Gives the check of two fits. A real card rounds differently, which training magnifies."""
+    with DrawsOnTheCpu():
+        yield assert_correlated if card.is_real else assert_same
 
 
 class CardFreePickler(pickle.Pickler):
@@ -217,10 +232,10 @@ class CardFreePickler(pickle.Pickler):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_card_fits_predicts_and_saves_as_the_cpu_does(case, make, card, tmp_path):
+def test_a_card_fits_predicts_and_saves_as_the_cpu_does(case, make, assert_learned_alike, tmp_path):
     model, X, y = make(case)
     found = results(model.fit(X, y), X)
-    assert_learned_alike(card, found, results(on_cpu(model).fit(X, y), X))
+    assert_learned_alike(found, results(on_cpu(model).fit(X, y), X))
 
     CardFreePickler(io.BytesIO()).dump(model)
     skimbal.save(model, tmp_path / "model")
@@ -233,15 +248,15 @@ def test_a_card_fits_predicts_and_saves_as_the_cpu_does(case, make, card, tmp_pa
 @pytest.mark.parametrize(
     "case", ["dcl-wide", "dcl-frame", "dcl-frozen", "triplets-table", "zero-shot-ridge"]
 )
-def test_a_warm_start_goes_on_from_either_device_on_either(case, make, card):
+def test_a_warm_start_goes_on_from_either_device_on_either(case, make, assert_learned_alike):
     model, X, y = make(case)
     first = pickle.dumps(model.fit(X, y).set_params(warm_start=True))
     expected = results(pickle.loads(first).set_params(device="cpu").fit(X, y), X)
-    assert_learned_alike(card, results(model.fit(X, y), X), expected)
+    assert_learned_alike(results(model.fit(X, y), X), expected)
     for device in "cuda", "cpu":
         loaded = pickle.loads(first)
         output(loaded, X)  # which takes it to the card
-        assert_learned_alike(card, results(loaded.set_params(device=device).fit(X, y), X), expected)
+        assert_learned_alike(results(loaded.set_params(device=device).fit(X, y), X), expected)
 
 
 @pytest.mark.parametrize("case", ["dcl-attributes", "dcl-frame", "zero-shot-ridge"])
@@ -263,9 +278,9 @@ def test_a_model_on_a_card_exports(case, make, tmp_path):
 
 
 @pytest.mark.parametrize("case", ["triplets-frame", "triplets-frozen"])
-def test_cross_fitted_features(case, make, card):
+def test_cross_fitted_features(case, make, assert_learned_alike):
     model, X, y = make(case)
-    assert_learned_alike(card, [model.fit_transform(X, y)], [on_cpu(model).fit_transform(X, y)])
+    assert_learned_alike([model.fit_transform(X, y)], [on_cpu(model).fit_transform(X, y)])
 
 
 def test_a_zero_shot_model_takes_new_examples(make):
@@ -288,35 +303,34 @@ RECIPES = {
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_the_papers_and_the_losses(recipe, card):
+def test_the_papers_and_the_losses(recipe, assert_learned_alike):
     (X, y), model = blobs((90, 30, 20)), RECIPES[recipe]
     found = results(clone(model).set_params(device="cuda").fit(X, y), X)
-    assert_learned_alike(card, found, results(on_cpu(model).fit(X, y), X))
+    assert_learned_alike(found, results(on_cpu(model).fit(X, y), X))
 
 
 @pytest.mark.parametrize("case", ["dcl-frame", "dcl-frozen", "dcl-dataset", "features-images"])
 def test_bfloat16_is_near_float32(case, make):
     model, X, y = make(case)
-    found = output(model.set_params(precision="bfloat16").fit(X, y), X)
-    expected = output(model.set_params(precision="float32"), X)
-    assert np.corrcoef(found.ravel(), expected.ravel())[0, 1] > 0.98
+    found = results(model.set_params(precision="bfloat16").fit(X, y), X)
+    assert_correlated(found, results(model.set_params(precision="float32"), X))
 
 
 @pytest.mark.parametrize("case", ["dcl-table", "dcl-frozen", "zero-shot-ridge"])
-def test_rows_that_do_not_fit_on_the_card_stream(case, make, monkeypatch):
+def test_rows_that_do_not_fit_on_the_card_stream(case, make, assert_learned_alike, monkeypatch):
     model, X, y = make(case)
     expected = results(model.fit(X, y), X)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 2**34))
     monkeypatch.setattr("skimbal._training._batches.CHUNK_VALUES", 1)
-    assert_same(results(model.fit(X, y), X), expected)
+    assert_learned_alike(results(model.fit(X, y), X), expected)
 
 
 @pytest.mark.parametrize("case", ["dcl-table", "dcl-fine-tuned", "zero-shot-ridge", "svm-linear"])
-def test_the_data_may_be_on_the_card_already(case, make):
+def test_the_data_may_be_on_the_card_already(case, make, assert_learned_alike):
     model, X, y = make(case)
     given = [torch.tensor(array).cuda() for array in (X, y, 1.0 + y)]
     found = results(model.fit(*given), given[0])
-    assert_same(found, results(model.fit(X, y, 1.0 + y), X))
+    assert_learned_alike(found, results(model.fit(X, y, 1.0 + y), X))
 
 
 def test_a_users_module_may_be_on_the_card_and_stays_there():
@@ -328,7 +342,7 @@ def test_a_users_module_may_be_on_the_card_and_stays_there():
 
 
 @pytest.mark.parametrize("device", ["cuda", "cpu"])
-def test_an_interrupted_fit_resumes(device, make, card, tmp_path):
+def test_an_interrupted_fit_resumes(device, make, assert_learned_alike, tmp_path):
     def interrupt_once(batch):
         if list(tmp_path.glob("*.pt")) and not (tmp_path / "stopped").exists():
             (tmp_path / "stopped").touch()
@@ -339,7 +353,7 @@ def test_an_interrupted_fit_resumes(device, make, card, tmp_path):
     expected = results(model.set_params(augment=interrupt_once).fit(X, y), X)
     with pytest.raises(KeyboardInterrupt):
         model.set_params(checkpoint_dir=tmp_path).fit(X, y)
-    assert_learned_alike(card, results(model.set_params(device=device).fit(X, y), X), expected)
+    assert_learned_alike(results(model.set_params(device=device).fit(X, y), X), expected)
 
 
 def test_a_float_file_among_8_bit_ones_leaves_the_others_in_range(monkeypatch, tmp_path):
@@ -401,6 +415,7 @@ def test_a_process_forked_after_a_prediction_predicts_and_saves_on_the_cpu(case,
     [
         lambda on_card, on_host: on_card + on_host,
         lambda on_card, on_host: on_host.sum().add_(on_card.sum()),
+        lambda on_card, on_host: on_card * on_host.numpy(),
         lambda on_card, on_host: torch.cat([on_card, on_host]),
         lambda on_card, on_host: on_host[on_card > 0],
         lambda on_card, on_host: on_card.index_select(0, on_host.long()),

@@ -1,4 +1,4 @@
-"""The GPU figures: fits beside stock skorch on the same device, and the SVM beside SVC.
+"""The GPU figures: default fits beside the CPU's, networks beside stock skorch, and the SVM.
 
 The data is synthetic, so this needs no files. Without a GPU, ``--scale 0.02`` tries the script out.
 """
@@ -13,7 +13,7 @@ from engine import DEVICE, compare, heading, mlp
 from sklearn.datasets import make_classification
 from sklearn.svm import SVC
 
-from skimbal import CostSensitiveSVC
+from skimbal import CostSensitiveSVC, DCLClassifier, PretrainedFeatures
 from skimbal.backbones import DeepID2
 
 
@@ -28,6 +28,31 @@ def pictures(n_rows, shape):
     y = rng.integers(0, 10, n_rows)
     patterns, noise = (rng.random((n, *shape), dtype=np.float32) for n in (10, n_rows))
     return 0.2 * patterns[y] + 0.8 * noise, y
+
+
+def defaults(scale):
+    header("model", "device", "fit (s)", "predict (s)", "balanced accuracy")
+    DCLClassifier().fit(*table(500, 60))  # compile and start the card before any timing
+    for name, settings, data in [
+        ("table", {}, table(int(50_000 * scale), 60)),
+        ("CNN", {"backbone": "cnn", "max_epochs": 10}, pictures(int(8000 * scale), (3, 32, 32))),
+    ]:
+        X, y, X_test, y_test = split(*data)
+        for device in dict.fromkeys([DEVICE, "cpu"]):
+            model = DCLClassifier(device=device, random_state=0).set_params(**settings)
+            _, fitting = timed(model.fit, X, y)
+            score, predicting = timed(model.score, X_test, y_test)
+            row(name, device, fitting, predicting, 100 * score)
+
+
+def features(scale):
+    """Time the default network of photographs. Its weights are random, which costs the same."""
+    header("device", "images a second")
+    X, _ = pictures(max(8, int(1000 * scale)), (3, 224, 224))
+    model = PretrainedFeatures(pretrained=False).fit(X[:8])
+    for device in dict.fromkeys([DEVICE, "cpu"]):
+        model.set_params(device=device).transform(X[:1])
+        row(device, len(X) / timed(model.transform, X)[1])
 
 
 def networks(scale):
@@ -60,6 +85,6 @@ if __name__ == "__main__":
     scale = parser.parse_args().scale
     print(torch.cuda.get_device_name() if DEVICE == "cuda" else "No GPU: this is the CPU.", "\n")
     torch.manual_seed(0)
-    networks(scale)
-    print()
-    svm(scale)
+    for part in defaults, features, networks, svm:
+        part(scale)
+        print()

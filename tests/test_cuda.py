@@ -1,4 +1,4 @@
-"""What only a GPU can show. Everything here is skipped without one."""
+"""What only a real GPU can show. Everything here is skipped without one; see test_gpu.py."""
 
 import gc
 import os

@@ -102,8 +102,7 @@ class PretrainedFeatures(NumberedFeaturesMixin, TransformerMixin, Estimator):
         return self
 
     def _fit_images(self, X: Data) -> PhotoEncoder:
-        shape = self.input_shape and tuple(self.input_shape)
-        reader, X = new_reader(self, X, None, shape, "none", False)
+        reader, X = new_reader(self, X, None, self.input_shape, "none", self.backbone)
         if not isinstance(reader, ImageReader):
             raise ValueError(
                 "X is a table. If its rows are flat images, give their input_shape. "

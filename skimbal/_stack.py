@@ -157,14 +157,19 @@ class Stack(nn.Module):
         return (member for blend in self.blends for member in blend.members)
 
     def forward(self, x: Tensor, encoded: bool = False) -> Tensor:
-        if x.ndim == 2 and not any(blend.shares[0].any() for blend in self.blends):
+        if (
+            x.ndim == 2
+            and x.is_floating_point()
+            and not any(blend.shares[0].any() for blend in self.blends)
+        ):
             return self._blended(None, x)
         return self.predict(x, encoded)[0]
 
     def predict(self, x: Tensor, encoded: bool = False) -> tuple[Tensor, Tensor]:
         """Return the logits, and the networks' embeddings."""
-        if x.ndim > 2 and any(blend.members for blend in self.blends):
-            # The other members read images as the backbone's features.
+        is_table = x.ndim == 2 and x.is_floating_point()
+        if not is_table and any(blend.members for blend in self.blends):
+            # The other members read images and sequences as the backbone's features.
             x, encoded = self.network.backbone(x).float(), True
         logits, embedding = self.network.predict(self.without_text(x), encoded)
         return self._blended(logits, x), embedding

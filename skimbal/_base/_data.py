@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from skimbal._base._images import mirror_keeps_classes
 from skimbal._defaults import Summary
 from skimbal._inputs import (
+    ArrayReader,
     ImageReader,
     Labels,
     Reader,
@@ -165,6 +166,8 @@ class TrainingData:
             n_splits_to_train_all=folds.n_splits_to_train_all,
             has_validation_rows=self.valid is not None,
         )
+        if isinstance(reader, ArrayReader):
+            return replace(summary, as_given=True)
         if isinstance(reader, ImageReader):
             return replace(
                 summary,

@@ -24,14 +24,16 @@ _PARAMETERS = """
         such as ``optimizer__momentum``.
     weight_decay : float, default="auto"
         Applies to weight matrices and filters.
-    lr_scheduler : str, callable or None, default="auto"
-        A factor on ``lr`` as a function of progress; see :mod:`skimbal.schedulers`. "auto" is
-        "one_cycle", unless a callback sets the learning rate.
+    lr_scheduler : str, callable, class or None, default="auto"
+        A factor on ``lr`` as a function of progress; see :mod:`skimbal.schedulers`. Or a Torch
+        scheduler's class, with options such as ``lr_scheduler__gamma``. "auto" is "one_cycle",
+        unless a callback sets the learning rate.
     augment : str, callable or None, default="auto"
         A function of a training batch; or any of "shift", "flip" and "cutout" joined by "+";
         or, for tables, "swap".
-    input_shape : tuple of int, default=None
-        Reads flat rows as images of this shape, and resizes image files to it.
+    input_shape : tuple of int or "as_given", default=None
+        Reads flat rows as images of this shape, and resizes image files to it. "as_given" hands
+        your own module the rows unchanged, even if they could be images.
     column_types : dict, default=None
         Overrules how columns are read. It maps a column's name, or an array column's number, to
         "number", "category", "time", "text", "vector", "image" or "ignore".

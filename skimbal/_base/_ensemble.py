@@ -11,7 +11,7 @@ from torch import Tensor
 
 from skimbal._base._run import Run
 from skimbal._device import seeded
-from skimbal._inputs import Band, group_by_width
+from skimbal._inputs import Band, TableReader, group_by_width
 from skimbal._inputs.columns import Embedding
 from skimbal._members import (
     FAMILIES,
@@ -158,7 +158,7 @@ class Ensemble:
 
     def _task(self, valid: Rows | None) -> Task:
         run, data, n_classes = self.run, self.run.data, max(self.run.data.labels.sizes)
-        is_table = len(data.reader.shape) == 1
+        is_table = isinstance(data.reader, TableReader)
         blocks = [data.reader.shape[0]] if is_table else self.network.backbone.blocks
         most = _MOST_ROWS
         if len(self.train) * sum(blocks) > _MOST_VALUES:

@@ -20,6 +20,8 @@ from skimbal._typing import State
 
 #: For each method, whether it wants each piece of metadata, or under which other name.
 Requests = dict[str, dict[str, bool | str | None]]
+# Attributes that scikit-learn's own machinery sets.
+_OF_SCIKIT_LEARN = ("_metadata_request", "_parent_callback", "_skl")
 
 
 class Estimator(PartsEstimator):
@@ -50,12 +52,21 @@ class Estimator(PartsEstimator):
         params = {name: _from_frame(value) for name, value in self.get_params(deep=False).items()}
         fitted = self._get_state() if self.__sklearn_is_fitted__() else None
         extras = {n: v for n, v in vars(self).items() if n[0] != "_" != n[-1] and n not in params}
+        if fitted is not None and not type(self).__module__.startswith("skimbal."):
+            extras |= self._attributes_of_subclass(params | extras, fitted)
         if "_sklearn_output_config" in vars(self):
             extras["_sklearn_output_config"] = vars(self)["_sklearn_output_config"]
         state = {"params": params, "fitted": fitted, "extras": extras}
         if "_metadata_request" in vars(self):
             state["requests"] = describe_requests(vars(self)["_metadata_request"])
         return state
+
+    def _attributes_of_subclass(self, params: State, fitted: State) -> State:
+        """Return what a user's subclass has stored: all that our own state does not bring back."""
+        twin = object.__new__(type(self))
+        Estimator.__setstate__(twin, {"params": params, "fitted": fitted, "extras": {}})
+        lost = (name for name in vars(self) if name not in vars(twin))
+        return {n: vars(self)[n] for n in lost if not n.startswith(_OF_SCIKIT_LEARN)}
 
     def __setstate__(self, state: State) -> None:
         params = {name: _to_frame(value) for name, value in state["params"].items()}

@@ -33,6 +33,7 @@ from skimbal._device import (
     settle,
 )
 from skimbal._inputs import (
+    ImageReader,
     Labels,
     Reader,
     TableReader,
@@ -58,7 +59,7 @@ from skimbal._training import (
 )
 from skimbal._typing import Data, Seed, State
 from skimbal._validation import CrossValidation, Folds, TrainingRecord
-from skimbal.backbones import DEFAULT_TEXT_ENCODER, Backbone, build_backbone, is_users_module
+from skimbal.backbones import DEFAULT_TEXT_ENCODER, Backbone, build_backbone
 from skimbal.schedulers import SchedulerLike, get_scheduler
 
 # Parameters that change where or how loudly a fit runs, and not what it learns.
@@ -86,7 +87,7 @@ class NeuralEstimator(Estimator):
     weight_decay: float | str = "auto"
     lr_scheduler: SchedulerLike | None = "auto"
     augment: str | Callable[[Tensor], Tensor] | None = "auto"
-    input_shape: tuple[int, ...] | None = None
+    input_shape: tuple[int, ...] | str | None = None
     column_types: Mapping[str | int, str] | None = None
     text_encoder: str | os.PathLike | None = "auto"
     standardize: bool = True
@@ -119,9 +120,9 @@ class NeuralEstimator(Estimator):
         "lr": [AUTO, _params.POSITIVE],
         "optimizer": [str, type, Configured],
         "weight_decay": [AUTO, _params.NON_NEGATIVE],
-        "lr_scheduler": [str, callable, None],
+        "lr_scheduler": [str, callable, Configured, None],
         "augment": [str, callable, None],
-        "input_shape": [tuple, list, None],
+        "input_shape": [tuple, list, StrOptions({"as_given"}), None],
         "column_types": [dict, None],
         "text_encoder": [str, os.PathLike, None],
         "standardize": ["boolean"],
@@ -200,7 +201,7 @@ class NeuralEstimator(Estimator):
 
     def _request(self) -> Request:
         """Return the parameters as the defaults read them."""
-        names = {field.name for field in fields(Request)} & set(self._get_param_names())
+        names = {field.name for field in fields(Request)} & set(vars(self))
         params = {name: getattr(self, name) for name in names}
         params["device"] = resolve_device(self.device)
         params["has_fast_bfloat16"] = has_fast_bfloat16(params["device"])
@@ -227,8 +228,7 @@ class NeuralEstimator(Estimator):
             source = open_data(reader, X, self, cache_bytes, scored=self._record.is_unknown)
             X = table_of(X) if isinstance(reader, TableReader) else X
         else:
-            shape = None if self.input_shape is None else tuple(self.input_shape)
-            settings = shape, self._scaling(), is_users_module(self.backbone)
+            settings = self.input_shape, self._scaling(), self.backbone
             reader, X = new_reader(self, X, given.sample_weight, *settings, self._column_types(X))
             if isinstance(reader, TableReader):
                 reader.use_encoders(
@@ -300,8 +300,10 @@ class NeuralEstimator(Estimator):
         if self.checkpoint_dir is None and group.size == 1:
             return seed, None
         settings = {
-            name: [value(t / 10) for t in range(11)]
-            if name.endswith("scheduler") and callable(value)
+            name: [curve(t / 10) for t in range(11)]
+            if name.endswith("scheduler")
+            and callable(value)
+            and callable(curve := get_scheduler(value))
             else value
             for name, value in self.get_params(deep=False).items()
             if name not in _INCIDENTAL
@@ -336,7 +338,7 @@ class NeuralEstimator(Estimator):
             if torch.device(self.net_.device) != device:
                 settle(inference, device)
                 self.net_.device = str(device)
-            pays = len(inference.reader.shape) == 3 and has_fast_bfloat16(device)
+            pays = isinstance(inference.reader, ImageReader) and has_fast_bfloat16(device)
             precision = or_auto(self.precision, "bfloat16" if pays else "float32")
             return collect(inference, rows, inference.network.backbone, device, precision)
 

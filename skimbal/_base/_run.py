@@ -13,7 +13,7 @@ from skimbal._base._data import TrainingData
 from skimbal._base._images import warn_if_shrunk
 from skimbal._defaults import Request
 from skimbal._device import Placement, seeded
-from skimbal._inputs import ImageReader, fit_pooling
+from skimbal._inputs import ArrayReader, ImageReader, TableReader, fit_pooling
 from skimbal._training import (
     Net,
     Network,
@@ -22,7 +22,6 @@ from skimbal._training import (
     Rows,
     TrainConfig,
     encode,
-    needs_validation,
 )
 from skimbal._validation import Folds, Split, TrainingRecord
 from skimbal.backbones import build_backbone
@@ -34,9 +33,10 @@ def new_backbone(data: TrainingData, config: TrainConfig, request: Request) -> n
     module = None if isinstance(request.backbone, str) else request.backbone
     module = module if config.backbone == "module" else None
     options, shape = config.backbone_options, data.reader.shape
+    dtype = data.reader.dtype if isinstance(data.reader, ArrayReader) else None
     with seeded(config.seed):
         backbone = build_backbone(
-            config.backbone, shape, n_copies, options, module, config.pretrained
+            config.backbone, shape, n_copies, options, module, config.pretrained, dtype
         )
     if isinstance(data.reader, ImageReader):
         warn_if_shrunk(data.reader, backbone)
@@ -64,7 +64,7 @@ class Run:
 
     def split(self, wanted: bool, folds: Folds | None = None) -> tuple[Rows, Rows | None]:
         """Return training rows, and held-out rows if they are wanted or a callback needs them."""
-        rows, needed = self.data.rows, needs_validation(self.request.callbacks)
+        rows, needed = self.data.rows, self.request.needs_validation
         holds_out = (wanted or needed) and self.request.validation_fraction > 0
         split = self._everything()
         if holds_out and self.data.valid is None:
@@ -97,8 +97,8 @@ class Run:
         return Split(trains, tests) if tests.any() else self._everything()
 
     def encoded(self, rows: Rows) -> Rows:
-        """Return images as the backbone's features, and a table as it is."""
-        if rows.encoded or len(rows.shape) == 2:
+        """Return images or sequences as the backbone's features, and a table as it is."""
+        if rows.encoded or isinstance(self.data.reader, TableReader):
             return rows
         device = torch.device(self.config.device)
         return encode(self.backbone, rows, device, self.config.precision, self.verbose)

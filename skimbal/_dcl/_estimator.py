@@ -21,6 +21,7 @@ from skimbal._base._estimator import NumberedFeaturesMixin
 from skimbal._base._inference import Inference
 from skimbal._base._neural import NeuralEstimator
 from skimbal._dcl._explanation import explainer
+from skimbal._dcl._loss import LossLike, build_loss, loss_with_options
 from skimbal._dcl._objective import CurriculumObjective
 from skimbal._decisions import ByClass, DecisionRule, Decisions, HeldOut
 from skimbal._defaults import defaults
@@ -30,7 +31,6 @@ from skimbal._params import AUTO, Configured
 from skimbal._stack import Stack
 from skimbal._typing import Costs, Data, State
 from skimbal._validation import Folds
-from skimbal.losses import CrossEntropy, get_loss
 from skimbal.metrics import mean_balanced_accuracy
 from skimbal.schedulers import SchedulerLike, get_scheduler
 
@@ -63,9 +63,11 @@ class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, Ne
         The most confident correct rows, or every minority row as in CRL.
     embedding_size : int or None, default="auto"
         The width of each attribute's own layer. "auto" is 64 with triplets and None without.
-    loss : str or loss, default="balanced_softmax"
+    loss : str, loss or class, default="balanced_softmax"
         Also "cross_entropy", "focal", "ldam" or "class_balanced"; see :mod:`skimbal.losses`. A
-        loss corrects only the imbalance that the curriculum leaves.
+        loss corrects only the imbalance that the curriculum leaves. Any Torch loss of
+        ``(logits, target)`` works too, with options such as ``loss__weight``. It is copied, and
+        the copy's parameters train.
     n_members : int, default="auto"
         Networks whose logits are averaged. "auto" is 8 for small data and 4 for large, on a table
         or a frozen backbone; 2 for the automatic CNN; otherwise 1.
@@ -120,7 +122,7 @@ class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, Ne
     n_hard: int = 25
     anchors: str = "easy"
     embedding_size: int | str | None = "auto"
-    loss: str | CrossEntropy = "balanced_softmax"
+    loss: LossLike = "balanced_softmax"
     calibration: bool | str | None = "auto"
     prior: ByClass | None = "auto"
     class_weight: ByClass | None = None
@@ -135,19 +137,19 @@ class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, Ne
             Configured(name) if name == "auto" else get_scheduler(name)
         ),
         "loss_scheduler": get_scheduler,
-        "loss": get_loss,
+        "loss": loss_with_options,
     }
     _parameter_constraints: ClassVar[dict[str, list[object]]] = {
         **NeuralEstimator._parameter_constraints,
         **CONSTRAINTS,
         "sampling_scheduler": [str, Real, callable, Configured, None],
-        "loss_scheduler": [str, Real, callable, None],
+        "loss_scheduler": [str, Real, callable, Configured, None],
         "sampling": [StrOptions({"auto", "draw", "select", "over", "under"})],
         "margin": [_params.NON_NEGATIVE],
         "n_hard": [_params.POSITIVE_COUNT],
         "anchors": [StrOptions({"easy", "all"})],
         "embedding_size": [AUTO, _params.POSITIVE_COUNT, None],
-        "loss": [str, CrossEntropy],
+        "loss": [str, callable, Configured],
         "calibration": [AUTO, "boolean", None],
         "prior": [StrOptions({"auto", "balanced", "empirical"}), dict, "array-like", None],
         "class_weight": [StrOptions({"balanced"}), dict, "array-like", None],
@@ -162,11 +164,13 @@ class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, Ne
         self._learn_classes(training)
         config = defaults(training.summary(), self._request())
 
-        run, loss = self._start(training, config), get_loss(self.loss)
+        run = self._start(training, config)
+        loss = build_loss(self.loss, training.labels.sizes, run.config.seed)
         ensemble = Ensemble.of(run, cosine_scale=loss.cosine_scale)
         triplets = self.loss_scheduler, self.margin, self.n_hard, self.anchors
         n_classes = max(training.labels.sizes)
         objective = CurriculumObjective(ensemble.all_rows, n_classes, loss, run.config, *triplets)
+        objective.attach(ensemble.network)
         self._keep(ensemble.train_networks(objective), run)
         members = ensemble.fit_members(self.net_)
         self._stack, logits = ensemble.fit_stack(members)

@@ -12,7 +12,7 @@ from torch import nn
 
 from skimbal._defaults._facts import Request, Summary
 from skimbal._params import Configured, or_auto, unpack
-from skimbal._training import TrainConfig, needs_validation, sets_learning_rate
+from skimbal._training import TrainConfig, sets_learning_rate
 from skimbal.backbones import FOUNDATION_MODEL, holds_resnet, pretrained_size, resolve_backbone
 from skimbal.schedulers import SchedulerLike, get_scheduler
 
@@ -50,7 +50,7 @@ def defaults(data: Summary, request: Request) -> TrainConfig:
     config = replace(config, retrieval=_is_retrieval(data, request))
     if config.frozen:
         config = _frozen_recipe(data, config)
-    elif data.is_table:
+    elif not data.is_images:
         config = _table_recipe(data, config)
     else:
         config = _image_recipe(data, config)
@@ -122,7 +122,7 @@ def _automatic_backbone(data: Summary, request: Request) -> Configured:
 def _precision(data: Summary, request: Request, config: TrainConfig) -> str:
     """Train in bfloat16 where the products are large enough to gain by it."""
     is_ours = request.is_backbone_automatic and config.backbone == "mlp"
-    large = not data.is_table or (is_ours and _mlp_width(data) >= 256)
+    large = data.is_images or (is_ours and _mlp_width(data) >= 256)
     return or_auto(
         request.precision, "bfloat16" if large and request.has_fast_bfloat16 else "float32"
     )
@@ -262,7 +262,7 @@ def _ensemble(data: Summary, request: Request, config: TrainConfig) -> TrainConf
         automatic = min(automatic, most)
     n_members = or_auto(request.n_members, automatic)
     splits = request.validation_fraction and not data.has_validation_rows
-    splits = splits and (request.calibrates or needs_validation(request.callbacks))
+    splits = splits and (request.calibrates or request.needs_validation)
     leaves_rows_out = splits and n_members < data.n_splits_to_train_all
     n_judges = min(n_members, data.n_splits) if leaves_rows_out else 0
     views = config.views if request.is_backbone_automatic and request.augment == "auto" else ()
@@ -336,7 +336,9 @@ def _curriculum(data: Summary, request: Request, config: TrainConfig) -> TrainCo
     several = len(data.sizes) > 1
     name, options = unpack(request.sampling_scheduler)
     scheduler: SchedulerLike | None = or_auto(name, None if several else "convex")
-    if options:
+    if isinstance(name, type):
+        scheduler = get_scheduler(request.sampling_scheduler)
+    elif options:
         scheduler = get_scheduler(1.0 if scheduler is None else scheduler).set_params(**options)
     return replace(
         config,
@@ -379,7 +381,7 @@ def _zero_shot(data: Summary, request: Request, config: TrainConfig) -> TrainCon
     moves = n_frozen < or_auto(request.max_epochs, math.inf)
     if not moves:
         config = head_recipe(data.n_rows, data.epoch_length, request.solver == "ridge", config)
-    elif data.is_table:
+    elif not data.is_images:
         recipe = _table_recipe(data, replace(config, backbone="module"))
         config = replace(recipe, backbone=config.backbone, screened=False)
     else:

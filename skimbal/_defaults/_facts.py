@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from skimbal._params import Configured, unpack
+from skimbal._training import needs_validation
 from skimbal.schedulers import SchedulerLike
 
 
@@ -40,10 +41,16 @@ class Summary:
     standardised: bool = False
     alignment: float = 0.0
     mirrors: bool = False
+    #: Whether the rows are token IDs or sequences, which a user's module gets as they are.
+    as_given: bool = False
 
     @property
     def is_table(self) -> bool:
-        return len(self.shape) == 1
+        return len(self.shape) == 1 and not self.as_given
+
+    @property
+    def is_images(self) -> bool:
+        return len(self.shape) == 3 and not self.as_given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +94,11 @@ class Request:
     @property
     def is_backbone_automatic(self) -> bool:
         return str(unpack(self.backbone)[0]) == "auto"
+
+    @property
+    def needs_validation(self) -> bool:
+        """Whether a callback or the scheduler watches held-out rows."""
+        return needs_validation(self.callbacks, self.lr_scheduler)
 
     @property
     def calibrates(self) -> bool:

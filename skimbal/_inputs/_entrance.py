@@ -1,7 +1,7 @@
-"""Tell tables from images, and hand each to its reader."""
+"""Tell tables, images and a module's own input apart, and hand each to its reader."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 from torch.utils.data import Dataset, IterableDataset, TensorDataset
 
+from skimbal._inputs._as_given import ArrayReader
 from skimbal._inputs._frames import check_column_names, columns_of, is_frame, without_arrow
 from skimbal._inputs._images import ImageReader, is_pixel_array
 from skimbal._inputs._items import (
@@ -24,11 +25,13 @@ from skimbal._inputs._items import (
     to_numpy,
     unwrap,
 )
+from skimbal._inputs._own_module import reader_for_module
 from skimbal._inputs._rows import read_weights
 from skimbal._inputs._sources import Reader, Source, flattened
 from skimbal._inputs._tables import TableReader, as_table
 from skimbal._inputs.columns import is_vector
 from skimbal._typing import Data
+from skimbal.backbones import Backbone, is_users_module
 
 _WRAPPED = (torch.Tensor, np.ma.MaskedArray)
 
@@ -37,22 +40,34 @@ def new_reader(
     estimator: BaseEstimator,
     X: Any,
     sample_weight: Any,
-    input_shape: tuple[int, ...] | None,
+    input_shape: Sequence[int] | str | None,
     scaling: str,
-    as_it_is: bool,
+    backbone: Backbone,
     column_types: Mapping[str | int, str] | None = None,
 ) -> tuple[Reader, Any]:
     """Return a reader for data like ``X``, and ``X`` in the form that it opens.
 
-    ``as_it_is`` is for a user's module, which expects the columns or pixels that the user knows.
+    A user's own ``backbone`` gets the columns, pixels or sequences that the user knows.
     The estimator gets its ``n_features_in_`` and ``feature_names_in_``.
     """
-    X = without_arrow(X)
-    data, images = _classify(X, input_shape, paths_are_text=bool(column_types) or is_text(X))
+    X, as_it_is = without_arrow(X), is_users_module(backbone)
+    if forced := isinstance(input_shape, str):
+        if not as_it_is:
+            raise ValueError('input_shape="as_given" needs your own module as the backbone.')
+        scaling = "none"
+    shape = None if input_shape is None or isinstance(input_shape, str) else tuple(input_shape)
+    may_be_arrays = as_it_is and shape is None and not column_types
+    if may_be_arrays and (arrays := reader_for_module(backbone, X, forced)):
+        vars(estimator).pop("feature_names_in_", None)
+        if is_frame(X):
+            check_column_names(estimator, X, reset=True)
+        estimator.n_features_in_ = arrays.n_features
+        return arrays, X
+    data, images = _classify(X, shape, paths_are_text=bool(column_types) or is_text(X))
     if images:
         if column_types:
             raise ValueError("column_types is for tables, but X holds images.")
-        reader = ImageReader.for_data(data, input_shape, shrink=not as_it_is)
+        reader = ImageReader.for_data(data, shape, shrink=not as_it_is)
         vars(estimator).pop("feature_names_in_", None)
         if _is_flat(X, data):
             check_column_names(estimator, X, reset=True)
@@ -71,6 +86,10 @@ def open_data(
     scored: bool = True,
 ) -> Source:
     """Return the rows of new data, which must be like the data that ``reader`` was made for."""
+    if isinstance(reader, ArrayReader):
+        if estimator is not None and is_frame(X := without_arrow(X)):
+            check_column_names(estimator, X, reset=False)
+        return reader.open(without_arrow(X))
     wants_images = isinstance(reader, ImageReader)
     X, row_shape = without_arrow(X), reader.row_shape if isinstance(reader, ImageReader) else None
     has_one_column = not wants_images and reader.n_features == 1
@@ -96,14 +115,19 @@ def table_of(X: Data) -> Data:
 def describe_columns(reader: Reader, names: NDArray | None) -> pd.DataFrame:
     """Return how each column of a table is read."""
     if not isinstance(reader, TableReader):
-        raise AttributeError("A model of images has no columns_.")
+        raise AttributeError("A model of images or sequences has no columns_.")
     return reader.describe(names)
 
 
 def reader_from_state(state: dict[str, Any]) -> Reader:
     """Undo ``Reader.get_state``."""
     settings = dict(state)
-    return (TableReader.from_state if settings.pop("kind") == "table" else ImageReader)(**settings)
+    builders: dict[str, Callable[..., Reader]] = {
+        TableReader.kind: TableReader.from_state,
+        ImageReader.kind: ImageReader,
+        ArrayReader.kind: ArrayReader,
+    }
+    return builders[settings.pop("kind")](**settings)
 
 
 def as_pixel_table(X: Any, reader: ImageReader | None, fitting: bool) -> tuple[Any, Any]:

@@ -108,7 +108,7 @@ class AttributeNetwork(Network):
     def predict(self, x: Tensor, encoded: bool = False) -> tuple[Tensor, ...]:
         features = x if encoded else self.backbone(x)
         with autocast(x.device, "float32"):
-            return (self.hidden(features.to(x.dtype)),)
+            return (self.hidden(features.to(torch.promote_types(x.dtype, torch.float32))),)
 
     def offsets(self, descriptions: Tensor) -> Tensor:
         """Return what each class takes off each attribute score, (classes, attributes)."""

@@ -28,10 +28,12 @@ def build_backbone(
     options: dict[str, Any],
     module: nn.Module | type | Configured | None = None,
     pretrained: bool | str = False,
+    dtype: str | None = None,
 ) -> nn.Module:
     """Return a network from a batch to ``n_out`` features, which ``settings`` builds again.
 
     Its output is (members, batch, features), or (batch, features) for a single member.
+    ``dtype`` is that of rows which reach a user's module as they were given.
     """
     if name == "mlp":
         backbone: Any = PackedMLP(math.prod(shape), n_members, **options)
@@ -39,7 +41,7 @@ def build_backbone(
         backbone = Members(
             _build_one(name, shape, options, module, pretrained) for _ in range(n_members)
         )
-    backbone.n_out = _probe(backbone, shape)
+    backbone.n_out = _probe(backbone, shape, dtype)
     #: The largest form that a row takes in the network, which sizes a batch.
     sizes = [(3, *part.size) for part in backbone.children() if isinstance(part, NamedBackbone)]
     backbone.working_shape = max([shape, *sizes], key=math.prod)
@@ -50,7 +52,7 @@ def build_backbone(
             options["size"] = None
         backbone.blocks = first.pooling.blocks if first.pooling else backbone.blocks
     backbone.settings = {"name": name, "shape": shape, "n_members": n_members}
-    backbone.settings.update(options=options, module=module)
+    backbone.settings.update(options=options, module=module, dtype=dtype)
     return backbone
 
 
@@ -68,15 +70,20 @@ def _build_one(
         network = FROM_SCRATCH[name](shape, **options)
     elif module is None:
         return NamedBackbone(name, shape, pretrained, **options)
-    else:  # as in skorch, options build a new module from its class
-        module, options = unpack(module)
-        factory = module if isinstance(module, type) else type(module)
-        network = factory(**options) if options or module is factory else copy.deepcopy(module)
+    else:
+        network = build_module(module)
     if isinstance(pretrained, str):
         weights = read_weights(pretrained)
         with explain_weights(name, pretrained):
             load_weights(network, weights)
     return network
+
+
+def build_module(part: Backbone) -> nn.Module:
+    """Return a copy of a user's module. As in skorch, options build a new one from its class."""
+    module, options = unpack(part)
+    factory = module if isinstance(module, type) else type(module)
+    return factory(**options) if options or module is factory else copy.deepcopy(module)
 
 
 class Members(nn.ModuleList):
@@ -99,8 +106,7 @@ def has_trainable_weights(backbone: Backbone) -> bool:
     """Say whether the ``backbone`` parameter stands for a network that can learn."""
     if not is_users_module(backbone):
         return unpack(backbone)[0] != "linear"
-    network = _build_one("module", (), {}, backbone, False)
-    return any(parameter.requires_grad for parameter in network.parameters())
+    return any(parameter.requires_grad for parameter in build_module(backbone).parameters())
 
 
 def resolve_backbone(
@@ -131,11 +137,13 @@ def pretrained_size(shape: tuple[int, ...], device: torch.device) -> int:
 
 
 @torch.no_grad()
-def _probe(backbone: Any, shape: tuple[int, ...]) -> int:
+def _probe(backbone: Any, shape: tuple[int, ...], dtype: str | None) -> int:
     """Run two blank rows through the backbone, settle its memory layout, and count features."""
     blank = torch.zeros(2, *shape, dtype=torch.float32)
     backbone.to("cpu", torch.float32).eval()
-    if len(shape) == 3:
+    if dtype is not None:  # zeros would often be padding, and so sequences of no length
+        blank = torch.ones_like(blank, dtype=getattr(torch, dtype))
+    elif len(shape) == 3:
         try:
             backbone.to(memory_format=torch.channels_last)
             return backbone(blank.to(memory_format=torch.channels_last)).shape[-1]

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from skimbal._base._estimator import Estimator
 from skimbal._files import replacing
-from skimbal._inputs import ImageReader, Reader, TableReader
+from skimbal._inputs import ArrayReader, ImageReader, Reader, TableReader
 from skimbal._members import Forest
 
 
@@ -25,6 +25,7 @@ def export_onnx(model: BaseEstimator, path: str | os.PathLike) -> None:
 
     - An array is the input "X", of doubles.
     - Images are "X" too: 8-bit pixels of shape (n, height, width, channels), of any size.
+    - Token IDs and sequences for your own module are "X", as int64 or float32 of the fit's shape.
     - A frame has an input of shape (n, 1) for each column, under its name. Numbers are doubles,
       with NaN for a gap, and so are times, in seconds since 1970. Categories and texts are
       strings, with "" for a gap. A single list of texts is such a column, named "X".
@@ -97,7 +98,7 @@ class _Chain(nn.Module):
                 raise ValueError(f"A {type(step).__name__} is exported only as the last step.")
         for step in steps[1:]:
             reader = _reader(step)
-            if isinstance(reader, ImageReader) or (
+            if isinstance(reader, (ImageReader, ArrayReader)) or (
                 isinstance(reader, TableReader) and reader.rules
             ):
                 raise ValueError(
@@ -110,7 +111,7 @@ class _Chain(nn.Module):
         )
 
     def forward(self, raw: Tensor) -> tuple[Tensor, ...]:
-        x = raw.permute(0, 3, 1, 2) if raw.ndim == 4 else raw
+        x = raw.permute(0, 3, 1, 2) if isinstance(_reader(self.steps[0]), ImageReader) else raw
         for step, part in zip(self.steps, self.parts, strict=True):
             if isinstance(step, StandardScaler):
                 mean, scale = (
@@ -118,5 +119,5 @@ class _Chain(nn.Module):
                     step.scale_ if step.with_std else 1.0,
                 )
                 x = (x - torch.tensor(np.asarray(mean))) / torch.tensor(np.asarray(scale))
-            x = part(x if x.ndim == 4 else x.double())
+            x = part(x if isinstance(_reader(step), (ImageReader, ArrayReader)) else x.double())
         return self.steps[-1]._decide_in_torch(x) if hasattr(self.steps[-1], "predict") else (x,)

@@ -67,7 +67,7 @@ class ZeroShotSplit(BaseCrossValidator):
         if y is None:
             raise ValueError("ZeroShotSplit needs y, to hold out whole classes.")
         check_consistent_length(X, y)
-        _, labels, codes = read_targets(y, np.ones(np.shape(y)[0]))
+        rows, labels, codes = read_targets(y, np.ones(np.shape(y)[0]))
         n_classes = labels.sizes[0]
         if n_classes < self.n_splits or n_classes + n_classes // -self.n_splits < 2:
             raise ValueError(
@@ -79,4 +79,4 @@ class ZeroShotSplit(BaseCrossValidator):
             test = np.isin(codes[:, 0], unseen)
             if self.generalized:
                 test |= hold_out(codes, self.seen_fraction, rng)
-            yield np.flatnonzero(~test), np.flatnonzero(test)
+            yield rows[~test], rows[test]

@@ -163,7 +163,7 @@ def test_bad_values_are_named(cls):
     model = quick(cls)
     for match, arguments in {
         "infinity": (bad, y),
-        "y contains NaN: row 5": (X, np.where(np.arange(len(y)) == 5, np.nan, y)),
+        "y has no labels at all": (X, y * np.nan),
         "inconsistent numbers": (X, y[1:]),
         "negative in row 0": (X, y, np.arange(len(y)) - 1),
         "mixes text": (X, np.array(["a", *y[1:]], dtype=object)),

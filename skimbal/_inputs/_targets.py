@@ -57,8 +57,9 @@ class Labels:
 def read_targets(y: Any, weights: NDArray, multi: bool = False) -> tuple[NDArray, Labels, NDArray]:
     """Return the numbers of the rows that count, the classes, and those rows' class numbers."""
     columns = label_columns(y, "y")
-    is_matrix = len(columns) > 1 or not columns[0][0].all()
-    if not is_matrix and len(getattr(y, "shape", None) or as_array(y).shape) == 2:
+    is_2d = len(getattr(y, "shape", None) or as_array(y).shape) == 2
+    is_matrix = len(columns) > 1 or (multi and is_2d and not columns[0][0].all())
+    if is_2d and not is_matrix:
         column_or_1d(columns[0][1][:, None], warn=True)
     if is_matrix and not multi:
         raise ValueError(f"y should be a 1d array of classes; it has {len(columns)} columns.")
@@ -77,7 +78,10 @@ def read_targets(y: Any, weights: NDArray, multi: bool = False) -> tuple[NDArray
             )
     if is_matrix:
         classes = _complete_binary(classes)
-    counted = classes if is_matrix or weights.all() else [np.unique(columns[0][1][weights > 0])]
+    counted = classes
+    if not is_matrix and not weights.all():
+        labelled, values = columns[0]
+        counted = [np.unique(values[weights[labelled] > 0])]
     if max(map(len, counted)) < 2:
         raise ValueError(f"y needs at least 2 classes; got 1 class, {counted[0].tolist()}.")
     codes = np.full((len(weights), len(columns)), -1)
@@ -115,16 +119,16 @@ def label_columns(y: Any, name: str) -> list[tuple[NDArray, NDArray]]:
     """Return for each column which rows are labelled, and with what."""
     if y is None:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
+    if isinstance(y, (list, tuple)) and as_array(y).dtype.kind == "U":
+        objects = np.array(y, dtype=object)  # among strings, NaN would become "nan"
+        y = objects if pd.isna(objects).any() else y
     if not is_frame(y):
         y = y.toarray() if sparse.issparse(y) else as_array(y)
     if len(y.shape) not in (1, 2) or 0 in y.shape:
         raise ValueError(f"{name} must be 1-D or 2-D and not empty; got shape {y.shape}.")
     columns = [_labelled(np.asarray(c)) for c in (columns_of(y) if len(y.shape) == 2 else [y])]
-    if len(y.shape) == 1 and not columns[0][0].all():
-        raise ValueError(
-            f"Input {name} contains NaN: row {np.argmin(columns[0][0])} has no label. "
-            "Only a 2-D y of several attributes may leave labels out."
-        )
+    if not any(labelled.any() for labelled, _ in columns):
+        raise ValueError(f"{name} has no labels at all: every value is NaN or None.")
     return columns
 
 

@@ -49,6 +49,8 @@ def read_roles(
         X = np.empty((n_real, 0))
     elif n_real < sample.n_given:
         X = take_rows(X, np.arange(n_real))
+    if y.ndim == 1 and pd.isna(y).any():  # a splitter takes rows with no label for a class
+        y = pd.factorize(y, sort=True)[0]
     if isinstance(cv, int) and groups is not None and y.ndim == 1:
         cv = StratifiedGroupKFold(cv)
     splitter = check_cv(cv, y if y.ndim == 1 else None, classifier=True)

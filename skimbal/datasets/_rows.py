@@ -42,7 +42,7 @@ def make_long_tail(
     if not ratio >= 1:
         raise ValueError(f"ratio must be at least 1; got {ratio}.")
     check_consistent_length(X, y)
-    _, labels, codes = read_targets(y, np.ones(np.shape(y)[0]))
+    labelled, labels, codes = read_targets(y, np.ones(np.shape(y)[0]))
     available = np.bincount(codes[:, 0])
     shares = (1 / ratio) ** np.linspace(0, 1, len(available))
     most = int((available / shares).min() + 1e-9)
@@ -50,11 +50,11 @@ def make_long_tail(
     if (sizes > available).any():
         label = labels.classes[0].tolist()[(sizes > available).argmax()]
         raise ValueError(f"Class {label!r} has too few rows; n_largest can be at most {most}.")
-    order = np.arange(np.shape(y)[0])
+    order = np.arange(len(labelled))
     if random_state is not None:
         order = check_random_state(random_state).permutation(order)
     rows = np.sort(np.concatenate([order[codes[order, 0] == c][:n] for c, n in enumerate(sizes)]))
-    return take_rows(X, rows), take_rows(y, rows)
+    return take_rows(X, labelled[rows]), take_rows(y, labelled[rows])
 
 
 def lazy_rows(dataset: Any) -> NDArray:

@@ -67,7 +67,7 @@ def mean_balanced_accuracy(
     Parameters
     ----------
     y_true : array-like of shape (n_rows,) or (n_rows, n_attributes)
-        True labels. In a 2-D array, NaN is left out.
+        True labels. NaN and None are left out.
     y_pred : array-like of the same shape
         Predicted labels.
     sample_weight : array-like of shape (n_rows,), default=None

@@ -202,7 +202,7 @@ def test_calibration_matches_a_general_optimiser(seed, c, sharp):
     slow = minimize(
         objective, np.ones(c + 1), bounds=[(0.05, None)] + [(None, None)] * c, tol=1e-12
     ).x
-    scale, bias, _ = fit_weights(torch.tensor(z)[None, :, None], y[:, None], w, counts)
+    scale, bias, *_ = fit_weights(torch.tensor(z)[None, :, None], y[:, None], w, counts)
     assert_allclose(np.r_[scale[0], bias[0]], slow, atol=5e-3)
 
 

@@ -157,7 +157,7 @@ def test_scoring_callbacks_see_only_held_out_scores():
 def test_held_out_scores_that_oppose_their_labels_leave_a_threshold_among_the_scores():
     codes = torch.arange(200)[:, None] % 2
     logits = torch.stack([torch.zeros(200, 1), 8 - 2.0 * codes], dim=2)
-    scale, bias, _ = fit_weights(
+    scale, bias, *_ = fit_weights(
         logits[None], codes.numpy(), np.ones(200), torch.tensor([[100.0, 100]])
     )
     assert scale >= 0.05 - 1e-9 and 6 < float((bias[0, 0] - bias[0, 1]) / scale) < 8

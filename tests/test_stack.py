@@ -141,7 +141,8 @@ def test_the_weights_match_a_general_optimiser(n_rows, seed):
     bounds = [(0.05 * own, None) for own in prior] + [(None, None)] * 3
     slow = minimize(objective, np.ones(7), bounds=bounds, tol=1e-12).x
     labels = y[:, None], np.ones(n_rows), torch.ones(1, 3)
-    weights, biases, _ = fit_weights(torch.tensor(z)[:, :, None], *labels, prior, np.diag(doubt**2))
+    logits = torch.tensor(z)[:, :, None]
+    weights, biases, *_ = fit_weights(logits, *labels, prior, np.diag(doubt**2))
     assert_allclose(np.r_[weights[0], biases[0]], slow, atol=5e-3)
 
 

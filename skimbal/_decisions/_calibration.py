@@ -19,6 +19,7 @@ _SCALE_DOUBT, _RARITY_DOUBT, _CLASS_DOUBT = 1.0, 0.3, 0.4
 _SMALLEST_SCALE = 0.05
 # Newton's method takes time cubic in its unknowns, so more classes than these get no own biases.
 _MOST_CLASSES, _MOST_IF_ROUGH = 2000, 128
+_N_PARTS = 5
 
 
 @dataclass
@@ -39,6 +40,23 @@ class Weights(NamedTuple):
     models: Tensor  # (attributes, models)
     biases: Tensor  # (attributes, classes)
     loss: float
+    #: Related rows are in one of a few parts. These are each row's part, and the models' weights
+    #: had a part been left out, as (parts, attributes, models).
+    parts: Tensor | None = None
+    without_part: Tensor | None = None
+
+    def cross_fitted(self, logits: Tensor, kept: Tensor) -> Tensor:
+        """Return the mean of the ``kept`` models' logits, by weights that did not see each row.
+
+        Only the models' shares are exchanged. All rows keep one scale and one centre, since they
+        are to be ranked together.
+        """
+        assert self.parts is not None and self.without_part is not None
+        weights = torch.cat([self.models[None], self.without_part]) * kept
+        shares = weights / weights.sum(2, keepdim=True)
+        centre = logits.mean(1, keepdim=True)
+        changes = torch.einsum("ram,mrac->rac", shares[1:][self.parts], logits - centre)
+        return changes + torch.einsum("am,mrac->rac", shares[0], centre)
 
 
 def fit_weights(
@@ -49,6 +67,7 @@ def fit_weights(
     prior: Sequence[float] = (1.0,),
     covariance: ArrayLike = 0.0,
     rough: bool = False,
+    groups: NDArray | None = None,
 ) -> Weights:
     """Weigh models by their held-out logits, with Newton's method for each attribute.
 
@@ -56,6 +75,7 @@ def fit_weights(
     no label, and ``counts`` is the classes' sizes in training. Apart from a common scale, the
     weights are believed to be near ``prior``, with this ``covariance``; the fewer rows of the rare
     classes were held out, the more that counts. A ``rough`` result serves to compare epochs by.
+    With the rows' ``groups``, the result can be ``cross_fitted``.
     """
     z = logits.permute(2, 0, 3, 1).double().contiguous()  # (attributes, models, classes, rows)
     z = z - z.amax(2, keepdim=True)
@@ -94,7 +114,19 @@ def fit_weights(
             step = torch.where(worse[:, None], step / 3, step)
         theta, (value, loss, log_p) = theta - step, trial
     biases = (basis @ theta[:, n_models:, None])[..., 0]
-    return Weights(theta[:, :n_models].clamp_min(0), biases, float(loss.mean()))
+    found = Weights(theta[:, :n_models].clamp_min(0), biases, float(loss.mean()))
+    if groups is None:
+        return found
+
+    # Without a part of the rows, the best weights are about one Newton step from these.
+    parts = torch.from_numpy(np.unique(groups, return_inverse=True)[1] % _N_PARTS)
+    by_row = evidence[..., None] * weight * _means(log_p.exp() - truth, z, basis)
+    hessian = (hessian - precision) * (1 - 1 / _N_PARTS) + precision
+    steps = []
+    for part in range(_N_PARTS):
+        gradient = by_row @ (parts != part).double() + (theta - believed) @ precision
+        steps.append(_bounded_step(hessian, gradient, room=theta - lowest))
+    return found._replace(parts=parts, without_part=(theta - torch.stack(steps))[..., :n_models])
 
 
 def _belief(prior: Sequence[float], covariance: ArrayLike, n_biases: int) -> tuple[Tensor, Tensor]:
@@ -138,11 +170,15 @@ def _balanced_shares(codes: NDArray, weights: NDArray, n_classes: int) -> tuple[
     return truth, (share[:, None] @ truth) * row_weights, evidence, left_out
 
 
+def _means(p: Tensor, z: Tensor, basis: Tensor) -> Tensor:
+    """Return each row's mean of a class's logits and basis, under ``p``."""
+    return torch.cat([(p[:, None] * z).sum(2), basis.mT @ p], 1)
+
+
 def _moments(p: Tensor, z: Tensor, weight: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
     """Return the weighted mean and covariance of a class's logits and basis, under ``p``."""
-    pz, n_models = p[:, None] * z, z.shape[1]
-    means = torch.cat([pz.sum(2), basis.mT @ p], 1)  # of each row
-    weighted = pz * weight[:, None]
+    means, n_models = _means(p, z, basis), z.shape[1]
+    weighted = (p * weight)[:, None] * z
     squares = means.new_empty(len(p), means.shape[1], means.shape[1])
     squares[:, :n_models, :n_models] = weighted.flatten(2) @ z.flatten(2).mT
     squares[:, :n_models, n_models:] = weighted.sum(3) @ basis

@@ -1,9 +1,12 @@
 """From any model's held-out scores to calibration, priors, costs and decisions."""
 
 from skimbal._decisions._calibration import Calibration, fit_weights
-from skimbal._decisions._evidence import Decisions, HeldOut
+from skimbal._decisions._evidence import Decisions, HeldOut, NoHeldOutError
+from skimbal._decisions._intervals import Evidence
 from skimbal._decisions._operating_point import HeldOutCurve
+from skimbal._decisions._prior_estimate import estimate_prior
 from skimbal._decisions._priors import ByClass, class_values
+from skimbal._decisions._report import held_out_report
 from skimbal._decisions._rule import DecisionRule
 
 __all__ = [
@@ -11,8 +14,12 @@ __all__ = [
     "Calibration",
     "DecisionRule",
     "Decisions",
+    "Evidence",
     "HeldOut",
     "HeldOutCurve",
+    "NoHeldOutError",
     "class_values",
+    "estimate_prior",
     "fit_weights",
+    "held_out_report",
 ]

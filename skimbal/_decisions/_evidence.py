@@ -10,9 +10,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from skimbal._decisions._intervals import Evidence
 from skimbal._decisions._operating_point import HeldOutCurve, OperatingPoint
 from skimbal._inputs import Labels
 from skimbal._typing import State
+
+
+class NoHeldOutError(ValueError, AttributeError):
+    """A model lacks held-out scores. Like ``NotFittedError``, this makes ``hasattr`` say no."""
 
 
 @dataclass
@@ -27,10 +32,18 @@ class HeldOut:
     units: NDArray
     #: Where each row that was given to ``fit`` is among these, or -1.
     places: NDArray
+    #: Each row's period of time, if the rows were split in time order; else 0.
+    periods: NDArray
 
     @classmethod
     def of(
-        cls, logits: list[Tensor], codes: NDArray, weights: NDArray, units: NDArray, places: NDArray
+        cls,
+        logits: list[Tensor],
+        codes: NDArray,
+        weights: NDArray,
+        units: NDArray,
+        places: NDArray,
+        periods: NDArray | None = None,
     ) -> Self:
         """Keep these compactly."""
         return cls(
@@ -39,18 +52,32 @@ class HeldOut:
             (weights / weights.max()).astype(np.float32),
             pd.factorize(units)[0].astype(np.int32),
             places.astype(np.int32),
+            np.zeros(len(codes), dtype=np.int8) if periods is None else periods.astype(np.int8),
         )
+
+    def evidence(
+        self, attribute: int, shares: NDArray, stated: bool = False
+    ) -> tuple[NDArray, Evidence]:
+        """Return the rows that have an attribute's label, weighted to these class ``shares``."""
+        labelled = np.flatnonzero(self.codes[:, attribute] >= 0)
+        labels = self.codes[labelled, attribute].astype(np.intp)
+        weights = np.maximum(self.weights[labelled].astype(float), 1e-30)
+        shares = np.maximum(shares / shares.sum(), 1e-12)  # a class that is gone still has a recall
+        weights *= shares[labels] / np.bincount(labels, weights)[labels]
+        units = self.units[labelled].astype(np.intp)
+        return labelled, Evidence(labels, weights, units, self.periods[labelled], stated)
+
+    def odds(self, attribute: int, flagged: NDArray, shares: NDArray) -> NDArray:
+        """Return each row's ``log_odds``."""
+        return log_odds(torch.tensor(self.logits[attribute]).double(), flagged, shares).numpy()
 
     def curve(self, attribute: int, flagged: NDArray, shares: NDArray) -> HeldOutCurve | None:
         """Return what flagging some classes does, if the classes occur in these ``shares``."""
-        labelled = self.codes[:, attribute] >= 0
-        labels, weights = self.codes[labelled, attribute], self.weights[labelled].astype(float)
-        weights *= shares[labels] / np.maximum(np.bincount(labels, weights), 1e-300)[labels]
-        logits = torch.tensor(self.logits[attribute][labelled]).double()
-        odds = log_odds(logits, flagged, shares).numpy()
+        labelled, rows = self.evidence(attribute, shares)
+        odds = self.odds(attribute, flagged, shares)[labelled]
         prevalence = float(shares[flagged].sum() / shares.sum())
         return HeldOutCurve.from_scores(
-            odds, flagged[labels], weights, self.units[labelled], prevalence
+            odds, flagged[rows.labels], rows.weights, rows.units, prevalence, rows.periods
         )
 
 
@@ -96,6 +123,16 @@ class Decisions:
                 real_counts[j] = own
         return cls(labels, counts, real_counts)
 
+    def require_held_out(self) -> HeldOut:
+        """Return the held-out scores, or say why there are none."""
+        if self.held_out is None:
+            raise NoHeldOutError(
+                "This needs held-out scores, and the model has none. Fit it with calibration, on "
+                "at least 3 rows or groups of a class that it has not trained on before, or pass "
+                "such rows as X_val."
+            )
+        return self.held_out
+
     def check(self, point: OperatingPoint, prior: NDArray | None) -> None:
         """Raise if an operating point's classes or their frequencies cannot be known."""
         for attribute in self._attributes(point):
@@ -106,7 +143,7 @@ class Decisions:
                 raise ValueError(
                     f"{self._name(attribute)}The {point.measure} of operating_point depends on how "
                     "common the classes are, and in training they were balanced, as a sampler "
-                    "leaves them. Fit without the sampler or the weights, or give DCLClassifier "
+                    "leaves them. Fit without the sampler or the weights, or give "
                     f"their real frequencies, as in prior={{{example}}}."
                 )
 
@@ -121,7 +158,7 @@ class Decisions:
         self, attribute: int, point: OperatingPoint | None, prior: NDArray | None
     ) -> HeldOutCurve:
         """Return what flagging an attribute's rows did to the held-out ones."""
-        flagged, shares = self.flagged(attribute, point, prior), self._shares(attribute, prior)
+        flagged, shares = self.flagged(attribute, point, prior), self.shares(attribute, prior)
         curve = None
         if self.held_out is not None:
             curve = self.held_out.curve(attribute, flagged, shares)
@@ -141,7 +178,7 @@ class Decisions:
             chosen = curve.choose(point.measure, point.target, point.confidence)
         except ValueError as error:
             raise ValueError(f"{self._name(attribute)}{error}") from None
-        return Alert(flagged, self._shares(attribute, prior), float(curve.thresholds[chosen]))
+        return Alert(flagged, self.shares(attribute, prior), float(curve.thresholds[chosen]))
 
     def _attributes(self, point: OperatingPoint) -> list[int]:
         """Return the attributes that are binary, or that have one of the point's labels."""
@@ -171,11 +208,11 @@ class Decisions:
             raise ValueError(f'{name}This needs two classes, or an operating_point with a "label".')
         if not flagged.any():
             balanced = _is_balanced(self.real_counts[attribute])
-            sizes = self._shares(attribute, prior if balanced else None)
+            sizes = self.shares(attribute, prior if balanced else None)
             flagged[self._rare_class(attribute, sizes)] = True
         return flagged
 
-    def _shares(self, attribute: int, prior: NDArray | None) -> NDArray:
+    def shares(self, attribute: int, prior: NDArray | None) -> NDArray:
         """Return how often each class occurs, up to a factor."""
         table = self.real_counts if prior is None else prior
         return table[attribute, : self.labels.sizes[attribute]]

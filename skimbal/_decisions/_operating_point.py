@@ -11,6 +11,8 @@ from pandas.api.types import is_list_like
 from scipy.special import betaincinv
 from scipy.stats import hypergeom
 
+from skimbal._decisions._periods import next_period_margin
+
 _MEASURES = ("recall", "precision", "false_positive_rate", "alert_rate")
 _MOST_POINTS = 1000
 
@@ -72,10 +74,19 @@ class HeldOutCurve:
     n_positive: int
     n_negative: int
     n_rows: int
+    #: For rows in time order, the shares of all rows that are flagged in each period: those of
+    #: the positive ones and those of the others, as (2, periods, points).
+    by_period: NDArray | None = None
 
     @classmethod
     def from_scores(
-        cls, odds: NDArray, positive: NDArray, weights: NDArray, units: NDArray, prevalence: float
+        cls,
+        odds: NDArray,
+        positive: NDArray,
+        weights: NDArray,
+        units: NDArray,
+        prevalence: float,
+        periods: NDArray | None = None,
     ) -> Self | None:
         """Return the curve of these log odds, if there are both positive and other rows."""
         sides = weights * positive, weights * ~positive
@@ -92,8 +103,14 @@ class HeldOutCurve:
         as_served = (
             prevalence * sides[0] / rates[0][-1] + (1 - prevalence) * sides[1] / rates[1][-1]
         )
-        sizes = (effective_size(own, units) for own in (*sides, as_served))
-        return cls(prevalence, thresholds[kept], recall[kept], false_rate[kept], *sizes)
+        n_positive, n_negative, n_rows = (effective_size(own, units) for own in (*sides, as_served))
+        sizes = n_positive, n_negative, n_rows
+        curve = cls(prevalence, thresholds[kept], recall[kept], false_rate[kept], *sizes)
+        if periods is not None and periods.any():
+            newly_flagged = np.zeros((2, periods.max() + 1, len(way)))
+            np.add.at(newly_flagged, (np.where(positive, 0, 1), periods, place + 1), as_served)
+            curve.by_period = newly_flagged.cumsum(axis=2)[..., kept]
+        return curve
 
     @property
     def alert_rate(self) -> NDArray:
@@ -137,6 +154,8 @@ class HeldOutCurve:
             share = np.where(
                 right > 0, betaincinv(np.maximum(right, 1), n - right + 1, 1 - confidence), 0
             )
+            if self.by_period is not None:
+                share = np.minimum(share, _next_period(self.by_period, measure, confidence))
         met = np.flatnonzero(share >= goal - 1e-12)
         if not len(met):
             raise ValueError(
@@ -156,3 +175,22 @@ class HeldOutCurve:
         """Return the flagged rows in the largest sample that held-out rows of both kinds cover."""
         shares = np.maximum([self.prevalence, 1 - self.prevalence], 1e-300)
         return self.alert_rate * np.min([self.n_positive, self.n_negative] / shares)
+
+
+def _next_period(by_period: NDArray, measure: str, confidence: float) -> NDArray:
+    """Return, at each point, the share that a further period would reach with this confidence."""
+    found, false = by_period
+    positive, negative = by_period[..., -1:]  # the last point flags every row
+    right, trials = {
+        "recall": (found, positive),
+        "precision": (found, found + false),
+        "false_positive_rate": (negative - false, negative),
+        "alert_rate": (positive + negative - found - false, positive + negative),
+    }[measure]
+    overall = right.sum(axis=0) / np.maximum(trials.sum(axis=0), 1e-300)
+    bound = overall - next_period_margin(right / np.maximum(trials, 1e-300), trials, confidence)
+    if measure == "precision":
+        return bound
+    # Where the periods' curves cross, they agree by chance. So every safer point must hold too.
+    safest_first = slice(None, None, -1 if measure == "recall" else 1)
+    return np.minimum.accumulate(bound[safest_first])[safest_first]

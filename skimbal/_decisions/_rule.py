@@ -1,6 +1,7 @@
 """Probabilities and decisions from a model's logits."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from skimbal._decisions._calibration import Calibration
 from skimbal._decisions._evidence import Alert, Decisions, log_odds
+from skimbal._decisions._intervals import Evidence
 from skimbal._decisions._operating_point import OperatingPoint
 from skimbal._decisions._priors import ByClass, class_table, for_each_attribute, log_prior
 from skimbal._inputs import Bands
@@ -68,17 +70,59 @@ class DecisionRule:
         """Return the thresholds of the operating point, or raise if it is out of reach."""
         return {} if self.point is None else self.decisions.alerts(self.point, self.stated)
 
-    def threshold(self, attribute: int) -> float:
-        """Return the balanced log odds above which an attribute's rare class is predicted."""
+    def shares(self, attribute: int) -> NDArray:
+        """Return how often each of an attribute's classes occurs in new rows, up to a factor."""
+        return self.decisions.shares(attribute, self.stated)
+
+    def evidence(self, attribute: int) -> tuple[NDArray, Evidence]:
+        """Return the held-out rows that have an attribute's label, weighted to be like new rows."""
+        held_out = self.decisions.require_held_out()
+        return held_out.evidence(attribute, self.shares(attribute), self.stated is not None)
+
+    def threshold(self, attribute: int, flagged: NDArray) -> float:
+        """Return the balanced log odds above which ``flagged`` classes are predicted.
+
+        They are those of the operating point, or else one of two.
+        """
         if attribute in self.alerts():
             return self.alerts()[attribute].threshold
-        rare = int(self.decisions.flagged(attribute, None, self.stated).argmax())
-        threshold = self.shift[attribute, 1 - rare] - self.shift[attribute, rare]
+        own = int(flagged.argmax())
+        threshold = self.shift[attribute, 1 - own] - self.shift[attribute, own]
         if self.costs:
             costs = self.costs[attribute]
             regret = np.maximum(costs[[0, 1], [1, 0]] - costs.diagonal(), 1e-300)
-            threshold += np.log(regret[1 - rare] / regret[rare])
-        return float(threshold)
+            threshold += np.log(regret[1 - own] / regret[own])
+        scale, bias = self._to_balanced[attribute]
+        return float(scale * threshold + bias[own] - bias[1 - own])
+
+    def probability_thresholds(self, attribute: int) -> NDArray:
+        """Return the probability above which each class is predicted; NaN if none decides.
+
+        Of several classes that are flagged together, it is their probabilities' sum.
+        """
+        alert, n_classes = self.alerts().get(attribute), self.bands.sizes[attribute]
+        unknown = np.full(n_classes, np.nan)
+        if alert is None and n_classes != 2:
+            return unknown
+        flagged = np.array([False, True]) if alert is None else alert.flagged
+        shift = self.real_shift[attribute, :n_classes]
+        if n_classes > 2:  # the probabilities must mix the classes of a side as the alert does
+            excess = shift - np.log(np.maximum(self.shares(attribute), 1e-300))
+            if self.as_trained or max(np.ptp(excess[flagged]), np.ptp(excess[~flagged])) > 1e-9:
+                return unknown
+        scale, bias = self._to_balanced[attribute]
+        on_the_line = (self.threshold(attribute, flagged) * flagged - bias) / scale
+        proba = softmax(on_the_line + shift)
+        return proba if n_classes == 2 else np.where(flagged, proba[flagged].sum(), np.nan)
+
+    @cached_property
+    def _to_balanced(self) -> list[tuple[float, NDArray]]:
+        """Each attribute's scale and biases from the logits that decide to balanced ones."""
+        if not self.as_trained:
+            return [(1.0, np.zeros(size)) for size in self.bands.sizes]
+        scales = self.bands.by_attribute([torch.tensor(c.scale).T for c in self.calibrations])
+        biases = self.bands.by_attribute([torch.tensor(c.bias)[None] for c in self.calibrations])
+        return [(float(scale), bias[0].numpy()) for scale, bias in zip(scales, biases, strict=True)]
 
     def calibrated(self, logits: Tensor) -> list[Tensor]:
         """Return logits that are calibrated for equally frequent classes."""
@@ -88,15 +132,21 @@ class DecisionRule:
         """Return the classes' probabilities."""
         return [own.softmax(1) for own in self._shifted(logits, self.real_shift, self.as_trained)]
 
+    def held_out_logits(self) -> Tensor:
+        """Return the held-out rows' logits as they were before ``calibrated``."""
+        balanced, parts = self.decisions.require_held_out().logits, []
+        for band, calibration in zip(self.bands, self.calibrations, strict=True):
+            padded = np.zeros((len(balanced[0]), *calibration.bias.shape))
+            for place, attribute in enumerate(np.arange(len(balanced))[band.attributes]):
+                padded[:, place, : band.sizes[place]] = balanced[attribute]
+            parts.append(torch.from_numpy((padded - calibration.bias) / calibration.scale))
+        return self.bands.join(parts)
+
     def held_out_probabilities(self) -> list[NDArray]:
         """Return the probabilities of the fit's rows when they were held out, or else NaN."""
-        held_out, proba = self.decisions.held_out, []
-        if held_out is None:
-            raise AttributeError("This model was fitted with no held-out scores.")
-        for logits, shift in zip(held_out.logits, self.real_shift, strict=True):
-            own = softmax(logits + shift[: logits.shape[1]], axis=1)
-            proba.append(np.where(held_out.places[:, None] < 0, np.nan, own[held_out.places]))
-        return proba
+        places = self.decisions.require_held_out().places
+        proba = self.probabilities(self.held_out_logits())
+        return [np.where(places[:, None] < 0, np.nan, own.numpy()[places]) for own in proba]
 
     def scores(self, logits: Tensor) -> list[Tensor]:
         """Return the logits that decisions go by."""

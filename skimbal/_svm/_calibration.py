@@ -1,26 +1,31 @@
 """Calibrating an SVM on its out-of-fold scores."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from sklearn.base import clone
+from sklearn.utils.metaestimators import available_if
 from torch import Tensor
 
+from skimbal._base._reports import ReportsMixin
 from skimbal._decisions import (
-    ByClass,
     Calibration,
     DecisionRule,
     Decisions,
     HeldOut,
+    NoHeldOutError,
     class_values,
     fit_weights,
 )
 from skimbal._inputs import ArraySource, Bands, Labels, matrix_keys, read_targets, read_weights
-from skimbal._typing import Costs, Matrix, State
+from skimbal._params import draw_seed
+from skimbal._typing import Data, Matrix, State
 from skimbal._validation import Folds, Sample
+from skimbal.costs import align_costs
 
 _N_FOLDS = 5
 #: From rows, class numbers and weights to a function that gives new rows' margins.
@@ -65,22 +70,6 @@ class CalibratedMargins:
         decisions.held_out = HeldOut.of(balanced, codes, weights, folds.units[held], places)
         return cls(calibration, decisions)
 
-    def rule(
-        self,
-        class_weight: ByClass | None,
-        cost_matrix: Costs | None,
-        operating_point: Mapping[str, object] | None,
-    ) -> DecisionRule:
-        """Return the rule in which, as in ``SVC``, given class weights multiply the frequencies."""
-        labels = self.decisions.labels
-        if class_weight is not None:
-            factors = class_values("class_weight", class_weight, labels.classes[0], missing=1.0)
-            class_weight = factors * (self.decisions.counts[0] if cost_matrix is None else 1)
-        settings = "auto", class_weight, cost_matrix, operating_point
-        return DecisionRule(
-            self.decisions, Bands(labels.sizes, None), [self.calibration], *settings
-        )
-
     def get_state(self) -> State:
         return {**vars(self.calibration), "decisions": self.decisions.get_state()}
 
@@ -88,6 +77,70 @@ class CalibratedMargins:
     def from_state(cls, state: State, classes: NDArray) -> Self:
         decisions = Decisions.from_state(state["decisions"], Labels([classes], False))
         return cls(Calibration(state["scale"], state["bias"]), decisions)
+
+
+class CalibrationMixin(ReportsMixin):
+    """What ``calibration=True`` adds to ``CostSensitiveSVC``."""
+
+    classes_: NDArray
+    _calibrated: CalibratedMargins | None
+
+    def _calibrate(
+        self: Any,
+        X: Matrix,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        groups: ArrayLike | None,
+    ) -> None:
+        self._calibrated = None
+        if not self.calibration:
+            return
+        twin = clone(self).set_params(calibration=False, prior="auto", operating_point=None)
+        twin.set_params(gamma=self._kernel.gamma, class_weight=dict(enumerate(self.class_weight_)))
+        if self.cost_matrix is not None:
+            twin.set_params(cost_matrix=align_costs(self.cost_matrix, self.classes_))
+        self._calibrated = CalibratedMargins.fit(
+            lambda *data: twin.fit(*data)._forward,
+            *(X, y, sample_weight, groups),
+            pairwise=self.kernel == "precomputed",
+            seed=draw_seed(self.random_state or 0),
+        )
+        self._rule().alerts()  # an operating point may be wrong, or out of reach
+
+    def _needs_calibration(self: Any) -> str | None:
+        """Return the name of a parameter that is set, and that acts on calibrated scores."""
+        if self.operating_point is not None:
+            return "operating_point"
+        return None if isinstance(self.prior, str) and self.prior == "auto" else "prior"
+
+    def _is_calibrated(self) -> bool:
+        return vars(self).get("_calibrated") is not None or self._needs_calibration() is not None
+
+    def _rule(self: Any) -> DecisionRule:
+        """Return the rule in which, as in ``SVC``, given class weights multiply the frequencies."""
+        self._check_fitted()
+        if self._calibrated is None:
+            raise NoHeldOutError(
+                "Probabilities, reports, priors and operating points need a fit with "
+                "calibration=True."
+            )
+        decisions, weights = self._calibrated.decisions, None
+        if self.class_weight is not None and not isinstance(self.class_weight, str):
+            weights = class_values("class_weight", self.class_weight, self.classes_, missing=1.0)
+            if isinstance(self.prior, str) and self.prior == "auto" and self.cost_matrix is None:
+                weights = weights * decisions.counts[0]  # since the rule then starts from balance
+        settings = self.prior, weights, self.cost_matrix, self.operating_point
+        bands = Bands(decisions.labels.sizes, None)
+        return DecisionRule(decisions, bands, [self._calibrated.calibration], *settings)
+
+    @available_if(lambda self: self.calibration)
+    def predict_proba(self, X: Data) -> NDArray:
+        """Return each class's probability: a real frequency, unless you give a ``prior``.
+
+        It needs ``calibration``.
+        """
+        logits = self._forward(X)
+        return self._rule().probabilities(logits)[0].numpy()
 
 
 def _sample(X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None) -> tuple[Sample, Labels]:

@@ -10,16 +10,15 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn.base import ClassifierMixin, clone
+from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.metaestimators import available_if
 from torch import Tensor, nn
 
 from skimbal import _params
 from skimbal._base._estimator import Estimator
-from skimbal._decisions import DecisionRule
+from skimbal._decisions import ByClass
 from skimbal._device import (
     CPU,
     explain_out_of_memory,
@@ -36,7 +35,7 @@ from skimbal._inputs import (
     reader_from_state,
 )
 from skimbal._params import draw_seed, or_auto
-from skimbal._svm._calibration import CalibratedMargins
+from skimbal._svm._calibration import CalibratedMargins, CalibrationMixin
 from skimbal._svm._inference import PairDecisions
 from skimbal._svm._kernels import Kernel
 from skimbal._svm._pairs import Machines, fit_with_libsvm, fit_with_smo
@@ -50,7 +49,6 @@ from skimbal._svm._problem import (
 )
 from skimbal._svm._voting import FittedPairs, margins, votes
 from skimbal._typing import Costs, Data, Matrix, Seed, State
-from skimbal.costs import align_costs
 from skimbal.metrics import mean_balanced_accuracy
 
 # Work is counted as rows squared times (columns + 30). libsvm does this much in about 0.1 s.
@@ -63,7 +61,7 @@ _MOST_CLASSES = 1000
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class CostSensitiveSVC(ClassifierMixin, Estimator):
+class CostSensitiveSVC(CalibrationMixin, ClassifierMixin, Estimator):
     """A kernel SVM whose penalty for each class is ``C * n_largest / n_class``.
 
     Several classes are fitted one against one. Like ``SVC``, it does not scale its input.
@@ -94,10 +92,12 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         ``j``, a row of ``i`` has the penalty ``C * (cost[i, j] - cost[i, i])``.
     calibration : bool, default=False
         Whether to fit five more times, each without a fold, and calibrate on those folds. That
-        gives ``predict_proba`` and operating points, and moves the threshold to where it is
-        balanced for new rows, or cheapest with a ``cost_matrix``. The scores are then log odds.
-    operating_point : dict, default=None
+        gives ``predict_proba``, ``report`` and operating points, and moves the threshold to where
+        it is balanced for new rows, or cheapest with a ``cost_matrix``. Scores are then log odds.
+    prior : {"auto", "balanced", "empirical"}, dict or array-like, default="auto"
         As in :class:`DCLClassifier`. It needs ``calibration``, and changes without a refit.
+    operating_point : dict, default=None
+        The same holds for this.
     solver : {"auto", "smo", "sgd"}, default="auto"
         "smo" is exact. "sgd" trains the hinge loss on Nystroem features, in time linear in the
         rows. "auto" is exact while that is affordable.
@@ -159,6 +159,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
     class_weight: str | Mapping[Hashable, float] | ArrayLike | None = "auto"
     cost_matrix: Costs | None = None
     calibration: bool = False
+    prior: ByClass = "auto"
     operating_point: Mapping[str, object] | None = None
     solver: str = "auto"
     n_landmarks: int = 1024
@@ -181,6 +182,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         "tol": [_params.POSITIVE],
         "max_iter": [Interval(Integral, -1, None, closed="left")],
         "calibration": ["boolean"],
+        "prior": [StrOptions({"auto", "balanced", "empirical"}), dict, "array-like"],
         "operating_point": [dict, None],
         "cache_size": [_params.POSITIVE],
         "class_weight": [StrOptions({"auto", "balanced"}), dict, "array-like", None],
@@ -208,7 +210,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
             Numbers without gaps. Images of any kind are loaded whole, and each pixel, in [0, 1],
             is a feature.
         y : array-like of shape (n_rows,)
-            Labels.
+            Labels, with NaN or None for no label.
         sample_weight : array-like of shape (n_rows,), default=None
             A whole weight equals that many copies of the row.
         groups : array-like of shape (n_rows,), default=None
@@ -220,8 +222,8 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         """
         with self._fitting(), safe_threads(), explain_out_of_memory("cache_size or n_landmarks"):
             device = resolve_device(self.device)
-            if self.operating_point is not None and not self.calibration:
-                raise ValueError("operating_point needs calibration=True.")
+            if (name := self._needs_calibration()) and not self.calibration:
+                raise ValueError(f"{name} needs calibration=True.")
             X = self._read(X, reset=True)
             problem, rows = self._pose(X, y, sample_weight)
             device = CPU if sparse.issparse(problem.X) else device  # SciPy multiplies those
@@ -239,31 +241,8 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
             else:
                 machines = fit_with_smo(problem, device)
             self._keep(X, problem, rows, machines)
-            self._calibrated: CalibratedMargins | None = None
-            if self.calibration:
-                self._calibrated = self._calibrate(X, y, sample_weight, groups)
-                self._rule().alerts()  # an operating point may be wrong, or out of reach
+            self._calibrate(X, y, sample_weight, groups)
         return self
-
-    def _calibrate(
-        self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
-    ) -> CalibratedMargins:
-        twin = clone(self).set_params(calibration=False, operating_point=None)
-        twin.set_params(gamma=self._kernel.gamma, class_weight=dict(enumerate(self.class_weight_)))
-        if self.cost_matrix is not None:
-            twin.set_params(cost_matrix=align_costs(self.cost_matrix, self.classes_))
-        return CalibratedMargins.fit(
-            lambda *data: twin.fit(*data)._forward,
-            *(X, y, sample_weight, groups),
-            pairwise=self.kernel == "precomputed",
-            seed=draw_seed(self.random_state or 0),
-        )
-
-    def _rule(self) -> DecisionRule:
-        if self._calibrated is None:
-            raise ValueError("Probabilities and operating points need a fit with calibration=True.")
-        weight = None if isinstance(self.class_weight, str) else self.class_weight
-        return self._calibrated.rule(weight, self.cost_matrix, self.operating_point)
 
     def _read(self, X: Data, reset: bool) -> Matrix:
         X, reader = as_pixel_table(X, None if reset else vars(self)["_images"], fitting=reset)
@@ -390,9 +369,6 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
             self._decisions(X, lambda part: self._pairs_to_margins(torch.from_numpy(part)).numpy())
         )
 
-    def _is_calibrated(self) -> bool:
-        return vars(self).get("_calibrated") is not None or self.operating_point is not None
-
     def _scores(self, X: Data) -> NDArray:
         """Return a score for each class; or, of two, that of the second."""
         if self._is_calibrated():
@@ -425,20 +401,6 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         scores = self._scores(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
 
-    @available_if(lambda self: self.calibration)
-    def predict_proba(self, X: Data) -> NDArray:
-        """Return each class's probability, as a real frequency. It needs ``calibration``."""
-        logits = self._forward(X)
-        return self._rule().probabilities(logits)[0].numpy()
-
-    @property
-    def held_out_proba_(self) -> NDArray:
-        """The training rows' probabilities, from machines that never saw them."""
-        self._check_fitted()
-        if self._calibrated is None:
-            raise AttributeError("held_out_proba_ needs a fit with calibration=True.")
-        return self._rule().held_out_probabilities()[0]
-
     def _input_reader(self) -> Reader | None:
         return self._images
 
@@ -448,7 +410,7 @@ class CostSensitiveSVC(ClassifierMixin, Estimator):
         return PairDecisions(self._pairs(), self._images)
 
     def _decide_in_torch(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
-        if self._calibrated is not None:
+        if self._is_calibrated():
             logits, rule = self._pairs_to_margins(pairs), self._rule()
             return rule.decide(logits)[0], rule.probabilities(logits)[0]
         n_trained = len(self.n_support_)

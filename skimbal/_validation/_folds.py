@@ -133,6 +133,19 @@ class Folds:
         trained = self._for_whole_groups(self.roles[:, ::-1] == TRAINS)[~self.synthetic]
         return trained.argmax(axis=1).max() + 1 if trained.any(axis=1).all() else np.inf
 
+    @property
+    def periods(self) -> NDArray:
+        """The number of the split that tests each row, if ``cv`` goes forward in time; else 0.
+
+        It does if no two splits both train on rows that the other tests.
+        """
+        if self.roles is not None:
+            trains, tests = self.roles == TRAINS, self.roles == TESTS
+            knows = trains.T.astype(np.float32) @ tests.astype(np.float32) > 0
+            if not (knows & knows.T).any():
+                return tests.argmax(axis=1)
+        return np.zeros(len(self), dtype=int)
+
     def by_class(self) -> Self:
         """Return folds that hold out whole classes."""
         return replace(self, groups=self.codes[:, 0], codes=np.zeros_like(self.codes))

@@ -6,7 +6,7 @@ from onnx import TensorProto
 from sklearn.base import BaseEstimator
 from torch import Tensor
 
-from skimbal._inputs import ImageReader, Reader, TableReader
+from skimbal._inputs import ArrayReader, ImageReader, Reader, TableReader
 from skimbal._inputs.columns import (
     CALENDAR_DAYS,
     DAY,
@@ -39,6 +39,10 @@ def add_inputs(graph: Graph, step: BaseEstimator, reader: Reader | None) -> Tens
         pixels, example = add_pixels(graph, "X", reader)
         graph.add("Identity", pixels, output=RAW)
         return example
+    if isinstance(reader, ArrayReader):
+        kind = TensorProto.INT64 if reader.dtype == "int64" else TensorProto.FLOAT
+        graph.add("Identity", graph.add_input("X", kind, *reader.shape), output=RAW)
+        return torch.ones(2, *reader.shape, dtype=getattr(torch, reader.dtype))
     width = step.n_features_in_
     rules = reader.rules if isinstance(reader, TableReader) else {}
     if isinstance(reader, TableReader) and reader.folded is not None:

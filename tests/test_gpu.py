@@ -20,6 +20,8 @@ from scipy import sparse
 from sentence_models import prose
 from sklearn.base import clone
 from skorch.callbacks import EarlyStopping, EpochScoring, GradientNormClipping
+from torch import nn
+from torch.optim.lr_scheduler import CosineAnnealingLR
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import TensorDataset
 
@@ -66,7 +68,12 @@ def attributes(folder):
 
 
 def identities(folder):
-    return blobs((6,) * 40, width=20, apart=6)
+    return blobs((4,) * 60, width=20, apart=6)
+
+
+def token_ids(folder):
+    y = np.arange(60) % 3 // 2
+    return np.random.default_rng(0).integers(0, 6, (60, 7)) + 4 * y[:, None], y
 
 
 def texts(folder):
@@ -112,6 +119,16 @@ def described_rows(folder):
     return X[y < 9], y[y < 9]
 
 
+def own_module(case):
+    """Return the user's module of a case, which loading needs again."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return {
+            "dcl-own-module": small_module(norm=True),
+            "dcl-tokens": nn.EmbeddingBag(10, 8),
+        }.get(case)
+
+
 def neural(cls, **params):
     return quick(cls, precision="float32", **params)
 
@@ -136,16 +153,24 @@ CASES = {
     "dcl-frame": (dcl(operating_point={"recall": 0.8}), frame),
     "dcl-texts": (dcl(), texts),
     "dcl-photo-column": (dcl(), photo_column),
-    "dcl-own-module": (dcl(backbone=small_module(norm=True), callbacks=CALLBACKS, cv=2), table),
+    "dcl-own-module": (
+        dcl(backbone=own_module("dcl-own-module"), callbacks=CALLBACKS, cv=2),
+        table,
+    ),
     "dcl-frozen": (dcl(**FROZEN, blend=MEMBERS), image_files),
     "dcl-fine-tuned": (dcl(**FROZEN | {"freeze_epochs": 1, "n_members": 1}), images),
     "dcl-cnn": (dcl(**SCRATCH, augment="flip+shift+cutout"), images),
     "dcl-dataset": (dcl(**SCRATCH), image_dataset),
+    "dcl-deepid2": (dcl(backbone="deepid2", n_members=1, input_shape=(3, 55, 47)), image_files),
+    "dcl-torchvision": (dcl(backbone="torchvision/squeezenet1_1", pretrained=False), images),
+    "dcl-tokens": (dcl(backbone=own_module("dcl-tokens")), token_ids),
     "triplets-table": (triplets(blend=MEMBERS), table),
     "triplets-frame": (triplets(mining="hard"), frame),
-    "triplets-identities": (triplets(class_pull=0), identities),
+    "triplets-identities": (triplets(class_pull=0, n_members=1, max_epochs="auto"), identities),
     "triplets-frozen": (triplets(**FROZEN, mining="random"), images),
     "zero-shot-ridge": (zero_shot(class_attributes=ATTRIBUTES), described_rows),
+    "zero-shot-rbf": (zero_shot(class_attributes=ATTRIBUTES, hidden="rbf"), described_rows),
+    "zero-shot-mlp": (zero_shot(class_attributes=ATTRIBUTES, backbone="mlp"), described_rows),
     "zero-shot-words": (zero_shot(class_attributes=WORDS), texts),
     "zero-shot-frame": (zero_shot(), frame),
     "zero-shot-sparse": (zero_shot(), sparse_table),
@@ -154,6 +179,7 @@ CASES = {
     "svm-calibrated": (svm(calibration=True), table),
     "svm-wide": (svm(cache_size=1), partial(many_rows, width=120)),
     "svm-shrinking": (svm(kernel="poly"), partial(many_rows, width=5)),
+    "svm-many-classes": (svm(), lambda folder: blobs((9,) * 14)),
     "svm-linear": (svm(kernel="linear"), table),
     "svm-precomputed": (svm(kernel="precomputed"), kernel_matrix),
     "svm-sgd": (svm(solver="sgd", n_landmarks=64), table),
@@ -191,7 +217,9 @@ def on_cpu(model):
 
 def results(model, X):
     """Return what each of a model's ways of predicting gives, as a list of arrays."""
-    methods = [getattr(model, name, None) for name in ("predict_proba", "transform")]
+    methods = [
+        getattr(model, name, None) for name in ("predict_proba", "transform", "class_scores")
+    ]
     found = [output(model, X), *(method(X) for method in methods if method)]
     return [array for own in found for array in (own if isinstance(own, list) else [own])]
 
@@ -239,8 +267,7 @@ def test_a_card_fits_predicts_and_saves_as_the_cpu_does(case, make, assert_learn
 
     CardFreePickler(io.BytesIO()).dump(model)
     skimbal.save(model, tmp_path / "model")
-    modules = {"backbone": small_module(norm=True)} if "own-module" in case else {}
-    loaded = skimbal.load(tmp_path / "model", **modules)
+    loaded = skimbal.load(tmp_path / "model", backbone=own_module(case))
     for device in "cpu", "cuda", "cpu":
         assert_same(results(loaded.set_params(device=device), X), found)
 
@@ -259,7 +286,7 @@ def test_a_warm_start_goes_on_from_either_device_on_either(case, make, assert_le
         assert_learned_alike(results(loaded.set_params(device=device).fit(X, y), X), expected)
 
 
-@pytest.mark.parametrize("case", ["dcl-attributes", "dcl-frame", "zero-shot-ridge"])
+@pytest.mark.parametrize("case", ["dcl-attributes", "dcl-wide", "dcl-frame", "zero-shot-ridge"])
 def test_explanations(case, make):
     model, X, y = make(case)
     found = model.fit(X, y).explain(X[:5])
@@ -283,6 +310,21 @@ def test_cross_fitted_features(case, make, assert_learned_alike):
     assert_learned_alike([model.fit_transform(X, y)], [on_cpu(model).fit_transform(X, y)])
 
 
+@pytest.mark.parametrize("case", ["dcl-frame", "triplets-frozen", "zero-shot-ridge"])
+def test_validation_rows_and_groups(case, make, assert_learned_alike):
+    model, X, y = make(case)
+    given = {"X_val": X[1::3], "y_val": y[1::3], "groups": np.arange(len(y[::2])) // 2}
+    found = results(model.fit(X[::2], y[::2], **given), X)
+    assert_learned_alike(found, results(on_cpu(model).fit(X[::2], y[::2], **given), X))
+
+
+def test_a_column_in_other_units_is_named():
+    X, y = blobs((300, 100))
+    model = dcl(device="cuda").fit(X, y)
+    with pytest.warns(UserWarning, match="Column 0 is far outside"):
+        model.predict(X + np.array([1e4, 0, 0, 0, 0]))
+
+
 def test_a_zero_shot_model_takes_new_examples(make):
     model, X, y = make("zero-shot-ridge")
     new, labels, _ = described(n_classes=12, n_each=2, seed=1)
@@ -294,16 +336,29 @@ def short(preset, **params):
     return preset(max_epochs=2, random_state=0, precision="float32", **params)
 
 
+class LearnedMargins(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.margins = nn.Parameter(torch.zeros(3))
+
+    def forward(self, logits, target):
+        return nn.functional.cross_entropy(logits + self.margins, target)
+
+
 RECIPES = {
     **{name: dcl(loss=name, blend=None) for name in ("focal", "ldam", "class_balanced")},
     **{name: short(getattr(presets, name)) for name in ("dcl", "crl", "cost_sensitive")},
+    "whole-schedule": dcl(max_epochs="auto", blend=None, backbone__dropout=0.1),
+    "torch-loss": dcl(loss=nn.CrossEntropyLoss(torch.tensor([1.0, 2, 3])), sampling="select"),
+    "learned-loss": dcl(loss=LearnedMargins, sampling="select"),
+    "scheduler": dcl(lr_scheduler=CosineAnnealingLR, optimizer="sgd"),
     "abn": short(presets.abn, class_attributes=np.eye(3), backbone="mlp", freeze_epochs=1),
     "triplets": short(presets.triplet_cssvm)["feat"],
 }
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_the_papers_and_the_losses(recipe, assert_learned_alike):
+def test_the_papers_and_a_researchers_own_parts(recipe, assert_learned_alike):
     (X, y), model = blobs((90, 30, 20)), RECIPES[recipe]
     found = results(clone(model).set_params(device="cuda").fit(X, y), X)
     assert_learned_alike(found, results(on_cpu(model).fit(X, y), X))
@@ -316,7 +371,7 @@ def test_bfloat16_is_near_float32(case, make):
     assert_correlated(found, results(model.set_params(precision="float32"), X))
 
 
-@pytest.mark.parametrize("case", ["dcl-table", "dcl-frozen", "zero-shot-ridge"])
+@pytest.mark.parametrize("case", ["dcl-table", "dcl-deepid2", "zero-shot-ridge"])
 def test_rows_that_do_not_fit_on_the_card_stream(case, make, assert_learned_alike, monkeypatch):
     model, X, y = make(case)
     expected = results(model.fit(X, y), X)

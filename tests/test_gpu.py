@@ -313,9 +313,12 @@ def test_cross_fitted_features(case, make, assert_learned_alike):
 @pytest.mark.parametrize("case", ["dcl-frame", "triplets-frozen", "zero-shot-ridge"])
 def test_validation_rows_and_groups(case, make, assert_learned_alike):
     model, X, y = make(case)
-    given = {"X_val": X[1::3], "y_val": y[1::3], "groups": np.arange(len(y[::2])) // 2}
-    found = results(model.fit(X[::2], y[::2], **given), X)
-    assert_learned_alike(found, results(on_cpu(model).fit(X[::2], y[::2], **given), X))
+    held = np.arange(len(y)) % 3 == 0
+    given = {"X_val": X[held], "y_val": y[held], "groups": np.flatnonzero(~held) // 2}
+    found, expected = (
+        results(own.fit(X[~held], y[~held], **given), X) for own in (model, on_cpu(model))
+    )
+    assert_learned_alike(found, expected)
 
 
 def test_a_column_in_other_units_is_named():

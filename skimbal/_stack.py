@@ -53,8 +53,9 @@ class Blend(nn.Module):
             logits = torch.stack(
                 [c.held_out.double() for c in candidates if c.held_out is not None]
             )
+            belief = prior, _covariance(candidates)
             found = fit_weights(
-                logits, valid.codes, valid.weights, counts, prior, _covariance(candidates)
+                logits, valid.codes, valid.weights, counts, *belief, groups=valid.groups
             )
             weights, biases = _without_idle(found.models, found.biases, logits, counts > 0)
         scale = weights.sum(1, keepdim=True)
@@ -70,7 +71,7 @@ class Blend(nn.Module):
         )
         if logits is None:
             return blend, None
-        return blend, (shares[:, None, :, None] * logits).sum(0) - offset
+        return blend, found.cross_fitted(logits, kept=weights > 0) - offset
 
     def forward(self, networks: Tensor | None, x: Tensor) -> Tensor:
         """Mix the networks' logits, which may be None if they have no share, with the others'."""

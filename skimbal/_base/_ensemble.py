@@ -111,6 +111,15 @@ class Ensemble:
             by_source_row[held_out.index] = np.arange(len(held_out))
         return np.where(data.places < 0, -1, by_source_row[data.rows.index[data.places]])
 
+    def periods_of(self, held_out: Rows) -> NDArray:
+        """Return the period of time of each of some held-out rows; ``X_val`` is a single one."""
+        data = self.run.data
+        if data.valid is not None:
+            return np.zeros(len(held_out), dtype=int)
+        by_source_row = np.zeros(len(data.rows.source), dtype=int)
+        by_source_row[data.rows.index] = data.folds.periods
+        return by_source_row[held_out.index]
+
     def _at_most(self, valid: Rows, limits: tuple[int, int]) -> Rows:
         sizes, (most, n_logits) = self.run.data.labels.sizes, limits
         least, cost = (1, sizes[0] ** 2) if len(sizes) == 1 else (100, sum(sizes))

@@ -161,8 +161,8 @@ class NeuralEstimator(Estimator):
             An array, frame, sparse matrix, tensor, memory map, sequence of image files or PIL
             images, or Dataset.
         y : array-like of shape (n_rows,)
-            Labels; a Dataset of ``(input, label)`` pairs needs none. DCLClassifier also takes
-            a column for each of several attributes, with NaN for no label.
+            Labels, with NaN or None for no label. A Dataset of ``(input, label)`` pairs needs
+            none. DCLClassifier also takes a column for each of several attributes.
         sample_weight : array-like of shape (n_rows,), default=None
             A whole weight equals that many copies of the row.
         groups : array-like of shape (n_rows,), default=None
@@ -260,7 +260,8 @@ class NeuralEstimator(Estimator):
             if len(codes) != len(source):
                 raise ValueError(f"X_val has {len(source)} rows, but y_val has {len(codes)}.")
             earlier = self._record if self._continues else None
-            training.set_validation_rows(Rows.of(reader, source, codes), earlier)
+            labelled = np.flatnonzero((codes >= 0).any(axis=1))
+            training.set_validation_rows(Rows.of(reader, source, codes)[labelled], earlier)
         return training
 
     def _start(self, data: TrainingData, config: TrainConfig) -> Run:

@@ -20,6 +20,7 @@ from skimbal._base._ensemble import CONSTRAINTS, Ensemble
 from skimbal._base._estimator import NumberedFeaturesMixin
 from skimbal._base._inference import Inference
 from skimbal._base._neural import NeuralEstimator
+from skimbal._base._reports import ReportsMixin
 from skimbal._dcl._explanation import explainer
 from skimbal._dcl._loss import LossLike, build_loss, loss_with_options
 from skimbal._dcl._objective import CurriculumObjective
@@ -36,7 +37,9 @@ from skimbal.schedulers import SchedulerLike, get_scheduler
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, NeuralEstimator):
+class DCLClassifier(
+    ReportsMixin, NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, NeuralEstimator
+):
     """A classifier for rare classes, trained on a curriculum from natural to balanced.
 
     It takes binary, multi-class and multi-attribute targets. Rows that the network did not train
@@ -176,8 +179,14 @@ class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, Ne
         self._stack, logits = ensemble.fit_stack(members)
 
         if logits is not None and (rows := ensemble.scored) is not None:
-            labelled = rows.codes, rows.weights, rows.groups, ensemble.places_among(rows)
-            self._decisions.held_out = HeldOut.of(self._rule().calibrated(logits), *labelled)
+            self._decisions.held_out = HeldOut.of(
+                self._rule().calibrated(logits),
+                rows.codes,
+                rows.weights,
+                units=rows.groups,
+                places=ensemble.places_among(rows),
+                periods=ensemble.periods_of(rows),
+            )
         self._rule().alerts()  # an operating point may prove to be out of reach
 
     def _learn_classes(self, data: TrainingData) -> None:
@@ -260,16 +269,6 @@ class DCLClassifier(NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, Ne
         """
         proba = self._rule().probabilities(self._forward(X))
         return self._as_proba([own.numpy() for own in proba])
-
-    @property
-    def held_out_proba_(self) -> NDArray | list[NDArray]:
-        """The training rows' probabilities, from models that never saw them."""
-        return self._as_proba(self._rule().held_out_probabilities())
-
-    def _as_proba(self, proba: list[NDArray]) -> NDArray | list[NDArray]:
-        if not self._labels.multi:
-            return proba[0]
-        return proba if isinstance(self.classes_, list) else np.stack(proba, axis=1)[..., 1]
 
     def predict(self, X: Data) -> NDArray:
         """Return the likeliest class under ``prior``, or with a ``cost_matrix`` the cheapest.

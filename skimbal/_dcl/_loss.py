@@ -4,12 +4,12 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from skimbal._dcl._torch_loss import TorchLoss
 from skimbal._device import seeded
+from skimbal._inputs import as_array
 from skimbal._params import Configured, unpack
 from skimbal.losses import CrossEntropy, get_loss
 from skimbal.losses._torch import is_torch_loss, torch_loss_options
@@ -51,8 +51,8 @@ def _instance(part: Any, options: dict[str, Any]) -> Any:
     if is_torch_loss(part):
         options = torch_loss_options(part) | options
         for name in {"weight", "pos_weight"} & set(options):
-            if options[name] is not None and not isinstance(options[name], Tensor):
-                options[name] = torch.tensor(np.asarray(options[name], dtype=np.float32))
+            if options[name] is not None:
+                options[name] = torch.tensor(as_array(options[name]), dtype=torch.float32)
     if isinstance(part, type) or (options and isinstance(part, nn.Module)):
         factory = part if isinstance(part, type) else type(part)  # as in skorch
         part, options = factory(**options), {}

@@ -180,4 +180,5 @@ class TorchLoss(CrossEntropy):
 
         optimizer.step(loss)
         found = logits().detach().double().softmax(0)
-        return found * counts / shares.clamp_min(1e-9)  # which undoes the rounding to whole rows
+        found *= counts / shares.clamp_min(1e-9)  # which undoes the rounding to whole rows
+        return torch.where(found.isfinite().all(), found, counts)

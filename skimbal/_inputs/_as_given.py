@@ -39,9 +39,10 @@ class ArrayReader(Reader):
 
     def open(self, X: Any, cache_bytes: float = 0) -> Source:
         """Return the rows, whose length may differ from the fit's if the module allows that."""
+        X = _by_position(X)
         sample = sample_rows(X)
         if sample is None or sample.ndim != 1 + len(self.shape):
-            found = "something else" if sample is None else f"rows of shape {sample.shape[1:]}"
+            found = "no such rows" if sample is None else f"rows of shape {sample.shape[1:]}"
             raise ValueError(f"The fit had rows of numbers of shape {self.shape}; X holds {found}.")
         shape = sample.shape[1:]
         if _is_one_array(X):
@@ -86,6 +87,7 @@ def array_reader(shape: tuple[int, ...], dtype: str) -> ArrayReader:
 
 def sample_rows(X: Any) -> NDArray | None:
     """Return some rows of ``X`` as an array, or None unless they are arrays of numbers."""
+    X = _by_position(X)
     if _is_one_array(X):
         is_torch_or_numpy = isinstance(X, (Tensor, np.ndarray))
         step = 1 + len(X) // _N_SAMPLED
@@ -113,6 +115,11 @@ def _sample_items(X: Any) -> NDArray:
     alike = [array for array in arrays if array.shape == arrays[0].shape]
     is_numeric = alike and all(array.dtype.kind in "biuf" for array in alike)
     return np.stack(alike) if is_numeric else np.empty(0)
+
+
+def _by_position(X: Any) -> Any:
+    """Return a Series, whose cells may be sequences, as a list."""
+    return X.to_list() if len(getattr(X, "shape", ())) == 1 and hasattr(X, "to_list") else X
 
 
 def _is_one_array(X: Any) -> bool:

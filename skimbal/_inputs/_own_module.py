@@ -34,7 +34,7 @@ def reader_for_module(backbone: Backbone, X: Any, forced: bool) -> ArrayReader |
         if are_integers and _looks_up(module, shape):
             return array_reader(shape, "int64")
         if len(shape) == 1:
-            readings = [None, "int64"]
+            readings = ["int64", None] if forced else [None, "int64"]
         else:
             readings = ["float32", "int64"] if are_integers else ["float32"]
             if len(shape) <= 3 and not forced:

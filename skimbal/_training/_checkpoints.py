@@ -1,5 +1,6 @@
 """Checkpoint files, each named after the data and settings that it belongs to."""
 
+import functools
 import hashlib
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -75,6 +76,8 @@ def _contents(thing: Any, depth: int) -> Iterator[bytes]:
         ]
     elif isinstance(thing, (list, tuple, np.ndarray, Mapping)):
         parts = thing.items() if isinstance(thing, Mapping) else thing
+    elif isinstance(thing, functools.partial):
+        parts = [thing.func, thing.args, thing.keywords]
     elif isinstance(thing, np.random.RandomState):
         parts = thing.get_state()
     elif hasattr(thing, "columns"):

@@ -286,7 +286,8 @@ class Net(NeuralNet):
         if not math.isfinite(means[0]):
             raise ValueError(
                 f"Training diverged in epoch {len(self.history)}: the loss is {means[0]}. Lower lr "
-                f"(now {self.lr:g}), or check the backbone and the augmentation."
+                f"(now {self.lr:g}), or check the backbone, the loss, the augmentation, and any "
+                "sequences for NaN."
             )
         if self.watched_:
             for batch, loss in zip(epoch["batches"], losses[:, 0].tolist(), strict=True):

@@ -2,7 +2,7 @@
 
 Each figure is close to a sum of the rows' influences on it, so its variance needs no resampling:
 add up each group's influences, and square them. That variance says how many independent trials
-the figure is worth, and the interval is Wilson's for that many (Korn and Graubard 1998).
+the figure is worth, and the interval is that of Agresti and Coull for so many.
 """
 
 from dataclasses import dataclass
@@ -16,12 +16,11 @@ from skimbal._decisions._operating_point import effective_size
 from skimbal._decisions._periods import next_period_margin
 
 _ONE_SIDED = 0.975
-# Held-out rows are scored by several models, none of which is the one that predicts. That adds
-# an error which the rows do not show, so their standard error is multiplied by this.
-_OTHER_MODELS = 1.15
-# A figure of 0 or 1 shows no variance. So it is taken to have at least what this many rows add
-# if they fall on the other side.
-_UNSEEN_ROWS = 0.25
+# The model that predicts averages those that scored the held-out rows, and is often better than
+# each. So an interval reaches this many times as many standard errors upwards.
+_HEADROOM = 1.3
+# A figure of 0 or 1 shows no variance, so each gets what this many contrary rows would add.
+_UNSEEN_ROWS = 0.1
 
 
 class Estimate(NamedTuple):
@@ -93,7 +92,8 @@ class Evidence:
         variance = np.square(np.bincount(self.units, influence)).sum()
         unseen = _UNSEEN_ROWS / n_rows
         n_trials = (value * (1 - value) + unseen) / (variance + unseen / n_rows)
-        low, high = _wilson(value, n_trials / _OTHER_MODELS**2)
+        z = ndtri(_ONE_SIDED)
+        low, high = _bound(value, n_trials, -z), _bound(value, n_trials, _HEADROOM * z)
         if self.periods.any():
             sizes = np.bincount(self.periods, mass)
             departures = np.bincount(self.periods, influence) / np.where(sizes > 0, sizes, 1)
@@ -102,7 +102,7 @@ class Evidence:
         return Estimate(value, min(max(low, 0.0), value), max(min(high, 1.0), value))
 
 
-def _wilson(share: float, n_trials: float) -> tuple[float, float]:
-    pull = ndtri(_ONE_SIDED) ** 2 / n_trials
-    centre, reach = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
+def _bound(share: float, n_trials: float, z: float) -> float:
+    """Return the share that is ``z`` standard errors away, after ``z**2`` more even trials."""
+    centre = (share * n_trials + z**2 / 2) / (n_trials + z**2)
+    return float(centre + z * np.sqrt(centre * (1 - centre) / (n_trials + z**2)))

@@ -1,8 +1,8 @@
 """The classes' frequencies among unlabelled rows.
 
 New rows' mean probabilities are a mixture of those that held-out rows of each class got, and the
-frequencies are the mixture's weights. Solving for them does not rest on the probabilities being
-calibrated. If they are, the result is the maximum-likelihood one of Saerens et al. (2002).
+frequencies are the mixture's weights. Unlike the EM algorithm's, this solution does not rest on the
+probabilities being calibrated, which a few rare rows cannot ensure.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ from skimbal._decisions._intervals import Evidence
 _N_ROUNDS = 3
 # A frequency is believed to be the fit's, give or take this many times itself. That settles what
 # the rows cannot.
-_DOUBT = 3.0
+_DOUBT = 1.5
 
 
 def estimate_prior(new: NDArray, held_out: NDArray, evidence: Evidence, start: NDArray) -> NDArray:

@@ -88,6 +88,18 @@ def test_operating_point():
         assert new.alert_rate[new.chosen] == pytest.approx(model.predict(data).mean(), abs=0.002)
 
 
+@pytest.mark.parametrize("params", [{}, {"prior": None}, {"prior": [0.7, 0.3]}], ids=str)
+def test_the_operating_point_has_the_reports_intervals(params):
+    model = quick(**params).fit(*blobs((450, 50), apart=1.5))
+    display, line = plots.OperatingPointDisplay.from_estimator(model), model.report().loc[1]
+    for name in "recall", "precision":
+        curve, (low, high) = getattr(display, name), getattr(display, f"{name}_interval")
+        shown = np.c_[curve, low, high][display.chosen]
+        assert_allclose(shown, line[[name, f"{name}_low", f"{name}_high"]], rtol=1e-6)
+        assert (low <= curve).all() and (curve <= high).all()
+    assert len(display.ax_.collections) == 2
+
+
 def test_the_columns_behind_a_row():
     frame = pd.DataFrame(X, columns=[*NAMES.tolist(), *"cde"])
     model = quick(max_epochs=10).fit(frame, Y)

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from torch import Tensor
 
-from skimbal._decisions import DecisionRule, estimate_prior, held_out_report
+from skimbal._decisions import DecisionRule, estimate_priors, held_out_report
 from skimbal._typing import Data
 
 
@@ -70,13 +70,7 @@ class ReportsMixin:
             In the order of ``classes_``. Several attributes get an array each.
         """
         rule = self._rule()
-        held_out, estimates = rule.decisions.require_held_out(), []
-        for attribute, new in enumerate(rule.calibrated(self._forward(X))):
-            # A stated prior plays no part, since it may be the last estimate.
-            start = rule.decisions.shares(attribute, None)
-            labelled, evidence = held_out.evidence(attribute, start)
-            known = held_out.logits[attribute][labelled]
-            estimates.append(estimate_prior(new.numpy(), known, evidence, start))
+        estimates = estimate_priors(rule.decisions, rule.calibrated(self._forward(X)))
         return estimates if rule.decisions.labels.multi else estimates[0]
 
     def _as_proba(self, proba: list[NDArray]) -> NDArray | list[NDArray]:

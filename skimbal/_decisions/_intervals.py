@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 
 from skimbal._decisions._operating_point import effective_size
 from skimbal._decisions._periods import next_period_margin
@@ -88,10 +88,13 @@ class Evidence:
         if self.known_frequencies:
             sums, totals = (np.bincount(self.labels, own) for own in (influence, self.weights))
             influence = influence - self.weights * sums[self.labels] / totals[self.labels]
-        n_rows = effective_size(mass, self.units)
+        n_rows, n_units = effective_size(mass), effective_size(mass, self.units)
         variance = np.square(np.bincount(self.units, influence)).sum()
-        unseen = _UNSEEN_ROWS / n_rows
-        n_trials = (value * (1 - value) + unseen) / (variance + unseen / n_rows)
+        unseen = _UNSEEN_ROWS / n_units
+        n_trials = (value * (1 - value) + unseen) / (variance + unseen / n_units)
+        # A few groups show their variance only roughly (Korn and Graubard 1998).
+        of_rows, of_units = stdtrit(np.maximum([n_rows - 1, n_units - 1], 1), _ONE_SIDED)
+        n_trials *= (of_rows / of_units) ** 2
         z = ndtri(_ONE_SIDED)
         low, high = _bound(value, n_trials, -z), _bound(value, n_trials, _HEADROOM * z)
         if self.periods.any():

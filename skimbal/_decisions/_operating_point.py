@@ -54,9 +54,10 @@ class OperatingPoint(NamedTuple):
         return self.measure in ("precision", "alert_rate")
 
 
-def effective_size(weights: NDArray, units: NDArray) -> int:
+def effective_size(weights: NDArray, units: NDArray | None = None) -> int:
     """Return how many independent rows of equal weight would be as good evidence (Kish 1965)."""
-    by_unit = np.bincount(units, weights / weights.max())
+    weights = weights / weights.max()
+    by_unit = weights if units is None else np.bincount(units, weights)
     return int(by_unit.sum() ** 2 / np.square(by_unit).sum() + 1e-6)
 
 

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import nnls
 from scipy.special import softmax
+from torch import Tensor
 
+from skimbal._decisions._evidence import Decisions
 from skimbal._decisions._intervals import Evidence
 
 # The probabilities say most when they assume nearly the true frequencies, so they are redone.
@@ -20,19 +22,31 @@ _N_ROUNDS = 3
 _DOUBT = 1.5
 
 
-def estimate_prior(new: NDArray, held_out: NDArray, evidence: Evidence, start: NDArray) -> NDArray:
-    """Return frequencies from the balanced logits of new and held-out rows, and a first guess."""
+def estimate_priors(decisions: Decisions, logits: list[Tensor]) -> list[NDArray]:
+    """Return each attribute's frequencies, from new rows' balanced logits."""
+    held_out, estimates = decisions.require_held_out(), []
+    for attribute, new in enumerate(logits):
+        # A stated prior plays no part, since it may be the last estimate.
+        real, trained = decisions.shares(attribute, None), decisions.counts[attribute]
+        trained = trained[: len(real)] / trained.sum()
+        start = np.where(real > 0, real / real.sum(), trained)  # X_val may lack a class
+        labelled, evidence = held_out.evidence(attribute, start)
+        estimates.append(_unmix(new.numpy(), held_out.logits[attribute][labelled], evidence, start))
+    return estimates
+
+
+def _unmix(new: NDArray, held_out: NDArray, evidence: Evidence, start: NDArray) -> NDArray:
     seen = start > 0
     start = np.maximum(start / start.sum(), 1e-12)
     assumed = estimate = start
     for _ in range(_N_ROUNDS):
-        observed = softmax(new + np.log(assumed), axis=1).mean(axis=0)
-        proba = softmax(held_out + np.log(assumed), axis=1)
-        means, variances, sizes = _by_class(proba, evidence)
+        of_new, of_held_out = (softmax(z + np.log(assumed), axis=1) for z in (new, held_out))
+        means, variances, sizes = _by_class(of_held_out, evidence, of_new)
         error = np.sqrt((assumed**2 / sizes + assumed / len(new)) @ variances + 1e-12)
         # The unknowns are the factors by which the frequencies have changed.
         system = np.r_[means.T * start / error[:, None], np.eye(len(start)) / _DOUBT]
-        factors = nnls(system, np.r_[observed / error, np.full(len(start), 1 / _DOUBT)])[0]
+        goal = np.r_[of_new.mean(axis=0) / error, np.full(len(start), 1 / _DOUBT)]
+        factors = nnls(system, goal)[0]
         # As a prior, a frequency of 0 would rule a class out for good.
         estimate = np.maximum(factors * start, np.minimum(start, 0.5 / len(new)))
         estimate /= estimate.sum()
@@ -40,18 +54,18 @@ def estimate_prior(new: NDArray, held_out: NDArray, evidence: Evidence, start: N
     return estimate * seen / estimate[seen].sum()
 
 
-def _by_class(proba: NDArray, evidence: Evidence) -> tuple[NDArray, NDArray, NDArray]:
+def _by_class(proba: NDArray, evidence: Evidence, new: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     """Return the mean and variance of each class's rows' probabilities, and how many there are.
 
-    Each class gets one further row, made of all rows as far as the model takes them for that
-    class. For a class that was never held out, it is the only one.
+    Each class gets one further row, made of the ``new`` ones as far as the model takes them for
+    that class. For a class that was never held out, it is the only one.
     """
     labels, weights = evidence.labels, evidence.weights
     n_rows, n_classes = proba.shape
     sizes = np.bincount(labels, minlength=n_classes)
     scaled = weights * sizes[labels] / np.bincount(labels, weights)[labels]
     own = sparse.csr_array((scaled, (labels, np.arange(n_rows))), shape=(n_classes, n_rows))
-    alike = proba.T * weights + 1e-300
+    alike = new.T + 1e-300
     alike /= alike.sum(axis=1, keepdims=True)
-    means, squares = ((own @ x + alike @ x) / (sizes + 1)[:, None] for x in (proba, proba**2))
+    means, squares = ((own @ proba**k + alike @ new**k) / (sizes + 1)[:, None] for k in (1, 2))
     return means, np.maximum(squares - means**2, 0), sizes + 1

@@ -115,7 +115,8 @@ class TextNetwork(nn.Module):
         # An empty text gets a window too, so that the network never meets an empty batch.
         counts = ((bodies + windows.room - 1) // windows.room).clamp(min=1)
         slots = torch.arange(input_ids.shape[1] // windows.room + 1, device=input_ids.device)
-        text, slot = (slots < counts[:, None]).nonzero(as_tuple=True)
+        used = (slots < counts[:, None]).nonzero()
+        text, slot = used[:, 0], used[:, 1]  # onnxscript 0.6 mistranslates unbind
         torch._check(text.shape[0] > 0)
 
         body, count = bodies[text, None], counts[text, None]

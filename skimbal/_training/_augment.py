@@ -45,7 +45,8 @@ def swap(x: Tensor, progress: float, share: float = 0.25) -> Tensor:
     The share falls to nothing as training goes on. Noisy data is best early, when it is high,
     and exact data at the end, so the choice of the best epoch also chooses the noise.
     """
-    return torch.where(torch.rand_like(x) < share * max(0, 1 - 1.5 * progress), x.roll(1, 0), x)
+    draws = torch.rand_like(x, dtype=torch.float32)  # x may hold token IDs
+    return torch.where(draws < share * max(0, 1 - 1.5 * progress), x.roll(1, 0), x)
 
 
 Augmentation = Callable[[Tensor, float], Tensor]

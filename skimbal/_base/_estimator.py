@@ -52,7 +52,7 @@ class Estimator(PartsEstimator):
         params = {name: _from_frame(value) for name, value in self.get_params(deep=False).items()}
         fitted = self._get_state() if self.__sklearn_is_fitted__() else None
         extras = {n: v for n, v in vars(self).items() if n[0] != "_" != n[-1] and n not in params}
-        if fitted is not None and not type(self).__module__.startswith("skimbal."):
+        if not type(self).__module__.startswith("skimbal."):
             extras |= self._attributes_of_subclass(params | extras, fitted)
         if "_sklearn_output_config" in vars(self):
             extras["_sklearn_output_config"] = vars(self)["_sklearn_output_config"]
@@ -61,7 +61,7 @@ class Estimator(PartsEstimator):
             state["requests"] = describe_requests(vars(self)["_metadata_request"])
         return state
 
-    def _attributes_of_subclass(self, params: State, fitted: State) -> State:
+    def _attributes_of_subclass(self, params: State, fitted: State | None) -> State:
         """Return what a user's subclass has stored: all that our own state does not bring back."""
         twin = object.__new__(type(self))
         Estimator.__setstate__(twin, {"params": params, "fitted": fitted, "extras": {}})

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs, quick, small_module
 from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
 from skorch import NeuralNet
 from skorch.callbacks import Callback
 from torch import nn
@@ -138,6 +139,13 @@ def test_options_survive_cloning_and_saving(tmp_path):
     for same in quick(loss=whole, **SHORT), skimbal.load(tmp_path / "model"):
         assert_array_equal(same.fit(X, y).predict_proba(X), model.predict_proba(X))
     assert given.weight is None
+
+
+def test_a_search_over_torchs_losses_saves(tmp_path):
+    grid = {"loss": [nn.CrossEntropyLoss, nn.NLLLoss()], "loss__weight": [torch.tensor([1.0, 3.0])]}
+    search = GridSearchCV(presets.dcl(**SHORT), grid, cv=2, error_score="raise").fit(X, y)
+    skimbal.save(search, tmp_path / "model")
+    assert_array_equal(skimbal.load(tmp_path / "model").predict_proba(X), search.predict_proba(X))
 
 
 class OffsetModule(OurOffset, nn.Module):

@@ -24,7 +24,7 @@ _TRAINING_ONLY = (
     *("loss_scheduler", "lr_scheduler", "sampling_scheduler"),
 )
 # Other libraries' classes that skops cannot store.
-_DESCRIBED = (MetadataRequest, pd.Index, pd.Series)
+_DESCRIBED = (MetadataRequest, pd.Index, pd.Series, torch.Tensor)
 
 Node: TypeAlias = "bool | int | float | str | list[Node] | None"
 
@@ -135,5 +135,6 @@ def _is_ours(thing: object) -> bool:
     return (
         INSTANCES.get(name) is type(thing)
         or CONSTANTS.get(name) is thing
+        or is_torch_loss(thing)
         or isinstance(thing, (Estimator, nn.Module, *_DESCRIBED))
     )

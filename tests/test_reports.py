@@ -295,6 +295,15 @@ def test_a_bound_allows_for_the_variation_between_periods(measure, target):
     assert blind < 0.8 and aware >= 0.9 and np.mean(reached) >= 0.9
 
 
+def test_periods_that_differ_only_by_chance_seldom_widen_an_interval():
+    ratios = []
+    for seed in range(50):
+        scores, positive, periods = drifting_scores(np.random.default_rng(seed), 0)
+        both = (estimates(evidence_of(positive, periods=own), scores, 0) for own in (periods, None))
+        ratios.append(np.divide(*(np.ptp(own, axis=1) for own in both)))
+    assert_allclose(np.median(ratios, axis=0), 1, atol=0.2)
+
+
 def test_a_fit_in_time_order_knows_its_periods(tmp_path):
     rng, month = np.random.default_rng(0), np.arange(5000) // 1000
     y = rng.random(5000) < 0.2
@@ -348,6 +357,12 @@ def test_missing_labels_in_any_container(model, missing, wrap):
     assert model.classes_.tolist() == ["ok", "rare"]
     assert_array_equal(np.isnan(model.held_out_proba_[:, 1]), ~known)
     assert model.score(X, wrap(labels)) == model.score(X[known], labels[known]) > 0.8
+
+
+def test_whole_labels_stay_whole_beside_missing_ones():
+    X, y = blobs()
+    labels = pd.Series(y, dtype="Int64").mask(np.arange(120) % 4 == 0)
+    assert CostSensitiveSVC().fit(X, labels).predict(X).dtype.kind == "i"
 
 
 def test_helpers_leave_out_rows_with_no_label():

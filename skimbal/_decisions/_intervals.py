@@ -100,8 +100,11 @@ class Evidence:
         if self.periods.any():
             sizes = np.bincount(self.periods, mass)
             departures = np.bincount(self.periods, influence) / np.where(sizes > 0, sizes, 1)
-            margin = float(next_period_margin(departures, sizes, _ONE_SIDED))
-            low, high = min(low, value - margin), max(high, value + margin)
+            margin = float(next_period_margin(departures, sizes, _ONE_SIDED, noise=variance))
+            low, high = (
+                value - np.hypot(value - low, margin),
+                value + np.hypot(high - value, margin),
+            )
         return Estimate(value, min(max(low, 0.0), value), max(min(high, 1.0), value))
 
 

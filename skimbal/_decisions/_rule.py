@@ -102,7 +102,7 @@ class DecisionRule:
         """
         alert, n_classes = self.alerts().get(attribute), self.bands.sizes[attribute]
         unknown = np.full(n_classes, np.nan)
-        if alert is None and n_classes != 2:
+        if alert is None and (n_classes != 2 or not self.decisions.counts[attribute, :2].all()):
             return unknown
         flagged = np.array([False, True]) if alert is None else alert.flagged
         shift = self.real_shift[attribute, :n_classes]

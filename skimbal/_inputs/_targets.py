@@ -122,6 +122,8 @@ def label_columns(y: Any, name: str) -> list[tuple[NDArray, NDArray]]:
     if isinstance(y, (list, tuple)) and as_array(y).dtype.kind == "U":
         objects = np.array(y, dtype=object)  # among strings, NaN would become "nan"
         y = objects if pd.isna(objects).any() else y
+    if isinstance(y, pd.Series) and not isinstance(y.dtype, np.dtype) and y.hasnans:
+        y = y.to_numpy(dtype=object)  # whole numbers would become floats
     if not is_frame(y):
         y = y.toarray() if sparse.issparse(y) else as_array(y)
     if len(y.shape) not in (1, 2) or 0 in y.shape:

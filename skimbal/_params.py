@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Hashable, Mapping
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -11,9 +11,6 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from skimbal._typing import Seed
-
-Key = TypeVar("Key", bound=Hashable)
-Value = TypeVar("Value")
 
 AUTO = StrOptions({"auto"})
 COUNT = Interval(Integral, 0, None, closed="left")
@@ -28,7 +25,7 @@ def or_auto(value: Any, automatic: Any) -> Any:
     return automatic if isinstance(value, str) and value == "auto" else value
 
 
-def lookup(parameter: str, name: Key, choices: Mapping[Key, Value]) -> Value:
+def lookup[Key: Hashable, Value](parameter: str, name: Key, choices: Mapping[Key, Value]) -> Value:
     """Return ``choices[name]``, or raise an error that lists the names."""
     if name not in choices:
         raise ValueError(f"{parameter} must be one of {sorted(choices, key=str)}; got {name!r}.")

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 from sklearn.base import BaseEstimator, clone
 from torch.optim.lr_scheduler import LRScheduler
@@ -28,7 +28,7 @@ __all__ = [
 ]
 
 #: A name, a constant, a function of progress, or a scheduler's class.
-SchedulerLike: TypeAlias = str | float | Callable[[float], float] | type | Configured
+type SchedulerLike = str | float | Callable[[float], float] | type | Configured
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

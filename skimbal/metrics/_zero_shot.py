@@ -1,6 +1,6 @@
 """Accuracy on classes with and without training examples. All of it is averaged by class."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,8 +9,6 @@ from sklearn.pipeline import Pipeline
 
 from skimbal._typing import Data
 from skimbal.metrics._balanced import tallies
-
-Accuracy = TypeVar("Accuracy", float, NDArray)
 
 
 class GeneralizedAccuracy(NamedTuple):
@@ -21,7 +19,7 @@ class GeneralizedAccuracy(NamedTuple):
     harmonic_mean: float
 
 
-def harmonic_mean(seen: Accuracy, unseen: Accuracy) -> Accuracy:
+def harmonic_mean[Accuracy: (float, NDArray)](seen: Accuracy, unseen: Accuracy) -> Accuracy:
     """Return the harmonic mean, which is 0 if either is."""
     return 2 * seen * unseen / np.maximum(seen + unseen, 1e-300)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,6 @@ from skimbal.persistence._foreign import load_foreign
 from skimbal.persistence._registry import CONSTANTS, INSTANCES
 from skimbal.persistence._subclasses import find_subclass
 
-Found = TypeVar("Found")
 #: What stands for a user's own network.
 Module = nn.Module | type[nn.Module]
 
@@ -116,7 +115,7 @@ class Decoder:
         return given
 
 
-def allowed(name: str, found: Found | None) -> Found:
+def allowed[Found](name: str, found: Found | None) -> Found:
     """Return what a name in the file stands for, or raise if that is None."""
     if found is None:
         raise ValueError(f"The file names {name!r}, which skimbal.load does not build.")

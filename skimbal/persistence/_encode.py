@@ -1,7 +1,6 @@
 """From a model to JSON and arrays. Anything but a plain value becomes ``[kind, ...]``."""
 
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -26,7 +25,7 @@ _TRAINING_ONLY = (
 # Other libraries' classes that skops cannot store.
 _DESCRIBED = (MetadataRequest, pd.Index, pd.Series, torch.Tensor)
 
-Node: TypeAlias = "bool | int | float | str | list[Node] | None"
+type Node = bool | int | float | str | list[Node] | None
 
 
 class Encoder:

@@ -41,6 +41,7 @@ __all__ = [
 #: The settings with which Wang et al. trained on all of CelebA.
 DCL_PAPER = {
     "backbone": "deepid2",
+    "embedding_size": 64,
     "max_epochs": 300,
     "batch_size": 512,
     "optimizer": "sgd",
@@ -48,8 +49,8 @@ DCL_PAPER = {
     "weight_decay": 5e-4,
     "augment": "flip",
 }
-#: The network with which Wu and Wang trained on images.
-ABN_PAPER = {"backbone": "resnet50", "backbone__size": 224}
+#: The network with which Wu and Wang trained on images, with torchvision's original weights.
+ABN_PAPER = {"backbone": "resnet50.tv_in1k", "backbone__size": 224}
 
 
 Model = TypeVar("Model", bound=BaseEstimator)

@@ -9,7 +9,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.naive_bayes import GaussianNB
 from sklearn.preprocessing import normalize
 
-from skimbal import ABNZeroShotClassifier, PretrainedFeatures, metrics, presets
+from skimbal import ABNZeroShotClassifier, PretrainedFeatures, metrics
 
 EASTMAN_GROUPS = {"A": [1, 6, 14], "B": [4, 7, 10], "C": [8, 11, 12], "D": [2, 3, 5]}
 
@@ -47,12 +47,12 @@ def fit_and_judge(model, X, y, unseen, spared):
     return np.r_[judge(y[test], model.class_scores(X[test]), model.classes_, unseen), seconds]
 
 
-def animals(args):
-    return pd.read_csv(args.data / "zero_shot/awa_attributes.csv", index_col=0).sort_index()
+def animals(data):
+    return pd.read_csv(data / "zero_shot/awa_attributes.csv", index_col=0).sort_index()
 
 
 def awa_splits(args):
-    data, table = np.load(args.data / "zero_shot/awa1.npz"), animals(args)
+    data, table = np.load(args.data / "zero_shot/awa1.npz"), animals(args.data)
     X, y, spared = data["X"].astype(np.float32), data["y"], data["held_out"]
     splits = {name: data[f"unseen_{name}"] for name in ("standard", "proposed")}
     if args.validation:  # classes that are seen in both splits, and rows that neither tests
@@ -74,23 +74,6 @@ def awa(args):
         tried = eszsl(X[~test], y[~test], table, X[test])
         best = np.max([judge(y[test], scores, table.index, unseen) for scores in tried], axis=0)
         row(name, "ESZSL, each figure tuned on the test classes", *best, "")
-
-
-def penalty(args):
-    header("split", "attribute_balance", "unseen", "H", "H, best gamma", "area")
-    for name, X, y, table, unseen, spared in awa_splits(args):
-        for balance in (0.0, 0.1):
-            models = (
-                presets.abn(
-                    class_attributes=table,
-                    attribute_balance=balance,
-                    max_epochs=6,
-                    random_state=seed,
-                )
-                for seed in range(3)
-            )
-            results = np.array([fit_and_judge(m, X, y, unseen, spared)[:4] for m in models])
-            row(name, balance, *(f"{r.mean():.1f} ± {r.std():.1f}" for r in results.T))
 
 
 def eastman(args):
@@ -115,7 +98,7 @@ def eastman(args):
 
 def cifar(args):
     data = np.load(args.data / "zero_shot/cifar_animals.npz")
-    X, y, table = data["X"], data["y"], animals(args).loc[np.unique(data["y"])]
+    X, y, table = data["X"], data["y"], animals(args.data).loc[np.unique(data["y"])]
     unseen = np.sort(np.random.default_rng(0).permutation(table.index)[:5])
     print("Unseen:", ", ".join(unseen), "\n")
     header("unseen", "H", "H, best gamma", "area", "seconds")
@@ -223,4 +206,4 @@ def few_questions(args):
 
 
 if __name__ == "__main__":
-    run(__doc__, awa, penalty, eastman, eastman_random, cifar, few_animals, few_questions)
+    run(__doc__, awa, eastman, eastman_random, cifar, few_animals, few_questions)

@@ -82,5 +82,6 @@ class Pooling(nn.Module):
 
 def grid_means(maps: Tensor, grid: int) -> Tensor:
     """Return adaptive average pooling, as products, which ONNX has for any size."""
-    rows, columns = (F.adaptive_avg_pool1d(torch.eye(n).to(maps), grid) for n in maps.shape[2:])
+    identities = (torch.eye(n, dtype=maps.dtype, device=maps.device) for n in maps.shape[2:])
+    rows, columns = (F.adaptive_avg_pool1d(identity, grid) for identity in identities)
     return rows.T @ maps @ columns

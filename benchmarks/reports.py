@@ -25,8 +25,8 @@ def each_set(data):
         yield pd.DataFrame(np.load(path)["X"]), pd.Series(np.load(path)["y"])
 
 
-def halves(rows, y):
-    order = rows[np.argsort(y[rows] + np.random.default_rng(0).random(len(rows)))]
+def halves(rows, y, seed=0):
+    order = rows[np.argsort(y[rows] + np.random.default_rng(seed).random(len(rows)))]
     return np.sort(order[::2]), np.sort(order[1::2])
 
 
@@ -46,23 +46,24 @@ def training_rows(pool, y, seed):
     yield "all", pool
 
 
+def fits_of(X, labels, seed, validation):
+    """Yield each fit's kind, model and class sizes, with test rows and their labels."""
+    y = labels.value_counts().index.get_indexer(labels)
+    pool, test = halves(np.arange(len(y)), y)
+    if validation:
+        pool, test = halves(pool, y, seed)
+    if np.sum(y[test] == 1) < LARGE:
+        return
+    for kind, train in training_rows(pool, y, seed):
+        model = DCLClassifier(random_state=seed).fit(X.iloc[train], y[train])
+        known = test[y[test] <= model.classes_.max()]
+        yield kind, model, np.bincount(y[train]), X.iloc[known], y[known]
+
+
 @cache
 def fits(data, seeds, validation):
-    """Return each fit's kind, model and class sizes, with test rows and their labels."""
-    found = []
-    for X, labels in each_set(data):
-        y = labels.value_counts().index.get_indexer(labels)
-        pool, test = halves(np.arange(len(y)), y)
-        if validation:
-            pool, test = halves(pool, y)
-        if np.sum(y[test] == 1) < LARGE:
-            continue
-        for seed in range(seeds):
-            for kind, train in training_rows(pool, y, seed):
-                model = DCLClassifier(random_state=seed).fit(X.iloc[train], y[train])
-                known = test[y[test] <= model.classes_.max()]
-                found.append((kind, model, np.bincount(y[train]), X.iloc[known], y[known]))
-    return found
+    cases = product(each_set(data), range(seeds))
+    return [fit for rows, seed in cases for fit in fits_of(*rows, seed, validation)]
 
 
 def figures(positive, flagged, scores, weights):
@@ -78,10 +79,13 @@ def figures(positive, flagged, scores, weights):
 
 def bootstrap_widths(columns, y, sizes, rng):
     """Return the widths of percentile intervals, on test rows as many as the training rows."""
-    rows = np.concatenate([rng.choice(np.flatnonzero(y == c), n) for c, n in enumerate(sizes)])
-    weights = rng.poisson(size=(200, len(rows))).astype(float)
-    resampled = figures(*(column[rows] for column in columns), weights)
-    return np.ptp(np.nanpercentile(resampled, [2.5, 97.5], axis=0), axis=0)
+    widths = []
+    for _ in range(3):  # a width from 20 rare rows is itself noisy
+        rows = np.concatenate([rng.choice(np.flatnonzero(y == c), n) for c, n in enumerate(sizes)])
+        weights = rng.poisson(size=(200, len(rows))).astype(float)
+        resampled = figures(*(column[rows] for column in columns), weights)
+        widths.append(np.ptp(np.nanpercentile(resampled, [2.5, 97.5], axis=0), axis=0))
+    return np.mean(widths, axis=0)
 
 
 def intervals(args):

@@ -121,6 +121,17 @@ def test_a_group_is_one_piece_of_evidence(model):
     assert (np.subtract(*ends(line)) / np.subtract(*ends(by_row)) > 1.4).all()
 
 
+def test_near_copies_count_once_but_people_of_one_age_do_not():
+    rng, y = np.random.default_rng(0), np.arange(600) % 10 == 0
+    people = pd.DataFrame({name: rng.choice(list("abcdefgh"), 600) for name in "uvwx"})
+    people = people.assign(age=rng.integers(30, 45, 600), children=rng.integers(0, 3, 600))
+    report = quick(blend=None).fit(people, y).report()
+    assert (report.held_out > 0.95 * report.rows).all()
+    copies = rng.normal(size=(150, 5)).repeat(4, 0) + rng.normal(0, 0.01, (600, 5))
+    report = quick(blend=None).fit(copies, y[:150].repeat(4)).report()
+    assert (report.held_out < 0.3 * report.rows).all()
+
+
 @each_classifier
 def test_a_samplers_rows_do_not_count(model):
     order = np.random.default_rng(0).permutation(1650)

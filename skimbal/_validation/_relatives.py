@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -42,7 +43,7 @@ def find_relatives(sample: Sample, rows: NDArray, n_real: int) -> Relatives:
     by_file = [_same_file(files[rows[first[real]]]) for files in sample.files]
     copies = without_whole_classes(unite(np.arange(len(real)), *by_text, *by_file), real_codes)
     suspects = _unite_without_chains(copies, near_copies(points[real], real_codes))
-    if _halve_a_class(suspects, real_codes):  # which chance does not
+    if _beyond_chance(suspects, points[real], real_codes):
         copies = suspects
 
     def for_all_rows(groups: NDArray) -> NDArray:
@@ -81,11 +82,22 @@ def _unite_without_chains(copies: NDArray, near: NDArray) -> NDArray:
     return unite(copies, np.where(chained, -1 - np.arange(len(near)), near))
 
 
-def _halve_a_class(groups: NDArray, codes: NDArray) -> bool:
-    """Say whether some class of many rows has under half as many groups."""
-    by_class = pd.Series(groups).groupby(rarest_labels(codes)[0])
-    sizes = by_class.size()
-    return bool(((sizes >= 20) & (by_class.nunique() < sizes / 2)).any())
+def _beyond_chance(groups: NDArray, points: Tensor, codes: NDArray) -> bool:
+    """Say whether some class of many rows has under half the groups that chance would leave it.
+
+    Amounts with few values, such as ages, make unrelated rows look alike. Shuffling each column
+    within each class leaves those as close, but parts real near-copies.
+    """
+    classes = rarest_labels(codes)[0]
+    n_rows, n_groups = pd.Series(groups).groupby(classes).agg(["size", "nunique"]).to_numpy().T
+    halved = (n_rows >= 20) & (n_groups < n_rows / 2)
+    if not halved.any():
+        return False
+    shuffled, rng = points.numpy().copy(), np.random.default_rng(0)
+    for rows in pd.Series(groups).groupby(classes).indices.values():
+        shuffled[rows] = rng.permuted(shuffled[rows], axis=0)
+    by_chance = pd.Series(near_copies(torch.from_numpy(shuffled), codes)).groupby(classes).nunique()
+    return bool((halved & (n_groups < by_chance.to_numpy() / 2)).any())
 
 
 def recur_by_nature(sample: Sample, rows: NDArray, n_copies: NDArray) -> NDArray:

@@ -228,7 +228,7 @@ class ImageReader(Reader):
         with np.errstate(over="ignore"):
             values = array - np.float64(self.black) if self.black else array
             images = _to_tensor(values.astype(np.float32), last)
-        low, high = (bound + self.black for bound in images.flatten(1).aminmax(dim=1))
+        low, high = images.amin((1, 2, 3)) + self.black, images.amax((1, 2, 3)) + self.black
         if not (low + high).isfinite().all():
             raise ValueError("Input X contains NaN or infinity among its pixels.")
         if self.from_floats:
@@ -277,15 +277,9 @@ class ImageReader(Reader):
     def scan(self, chunks: Iterable[Tensor]) -> tuple[NDArray, Source | None]:
         keys, thumbnails, dark, self.dark = [], [], False, self.from_floats
         for chunk in chunks:
-            pixels = list(chunk.permute(0, 2, 3, 1).contiguous().flatten(1).numpy())
-            if chunk.dtype != torch.uint8:  # 8-bit images get one key however they are stored
-                as_bytes = [(image * 255).round().clip(0, 255).astype(np.uint8) for image in pixels]
-                pixels = [
-                    whole if np.allclose(whole / np.float32(255), image, 1e-3, 0) else image
-                    for whole, image in zip(as_bytes, pixels, strict=True)
-                ]
-            keys.append(byte_keys(pixels))
-            images = self.transform(chunk)
+            pixels = chunk.permute(0, 2, 3, 1).contiguous()
+            keys.append(byte_keys(_as_bytes_where_exact(pixels.flatten(1))))
+            images = self.transform(pixels.permute(0, 3, 1, 2))
             dark = dark or bool(images.amax((1, 2, 3)).min() < 1 / 16)
             small = F.adaptive_avg_pool2d(images, 8).flatten(1)
             thumbnails.append(F.normalize(small - small.mean(1, keepdim=True)))  # at any exposure
@@ -299,6 +293,16 @@ class ImageReader(Reader):
     def transform(self, raw: Tensor) -> Tensor:
         raw = raw.permute(0, 2, 3, 1).contiguous()
         return (raw.float().div_(255) if raw.dtype == torch.uint8 else raw).permute(0, 3, 1, 2)
+
+
+def _as_bytes_where_exact(images: Tensor) -> list[NDArray]:
+    """Return flat images so that an 8-bit one has the same bytes however it was stored."""
+    if images.dtype == torch.uint8:
+        return list(images.numpy())
+    levels = (images * 255).round_().clamp_(0, 255)
+    excess = (levels / 255).sub_(images).abs_().sub_(images.abs(), alpha=1e-3)
+    forms = zip(excess.amax(1).tolist(), levels.numpy(), images.numpy(), strict=True)
+    return [whole.astype(np.uint8) if worst <= 0 else image for worst, whole, image in forms]
 
 
 def _are_byte_levels(pixels: NDArray, white: float) -> bool:

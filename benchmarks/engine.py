@@ -78,15 +78,16 @@ def compare(name, module, X, y, X_test, y_test, *, repeats=3, **settings):
     def ours():
         return presets.cross_entropy(backbone=module, random_state=0, **settings)
 
-    results = np.zeros((repeats, 2, 3))
+    results = np.zeros((repeats, 2, 4))
     for repeat, side in np.ndindex(repeats, 2):
         model, fit = timed((ours, stock)[side]().fit, X, y)
         predicted, predict = timed(model.predict, X_test)
-        results[repeat, side] = fit, predict, 100 * (predicted == y_test).mean()
-    seconds, accuracy = results[..., :2].min(axis=0), results[..., 2].mean(axis=0)
+        epoch = np.median(model.history_[:, "dur"])
+        results[repeat, side] = fit, epoch, predict, 100 * (predicted == y_test).mean()
+    seconds, accuracy = results[..., :3].min(axis=0), results[..., 3].mean(axis=0)
     ceiling = seconds[1, 0] / least_seconds(module, X, settings["max_epochs"])
-    fit, predict = seconds[1] / seconds[0]
-    row(name, settings["batch_size"], seconds[0, 0], fit, ceiling, predict, *accuracy)
+    fit, epoch, predict = seconds[1] / seconds[0]
+    row(name, settings["batch_size"], seconds[0, 0], fit, ceiling, epoch, predict, *accuracy)
 
 
 def heading():
@@ -96,6 +97,7 @@ def heading():
         "fit (s)",
         "fit: stock / ours",
         "its ceiling",
+        "epoch: stock / ours",
         "predict: stock / ours",
         "accuracy",
         "stock's",

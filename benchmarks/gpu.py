@@ -10,6 +10,7 @@ import timm
 import torch
 from data import header, row, split, timed
 from engine import DEVICE, compare, heading, mlp
+from sklearn.base import clone
 from sklearn.datasets import make_classification
 from sklearn.svm import SVC
 
@@ -32,14 +33,15 @@ def pictures(n_rows, shape):
 
 def defaults(scale):
     header("model", "device", "fit (s)", "predict (s)", "balanced accuracy")
-    DCLClassifier().fit(*table(500, 60))  # compile and start the card before any timing
     for name, settings, data in [
+        ("small table", {}, table(2000, 30)),
         ("table", {}, table(int(50_000 * scale), 60)),
         ("CNN", {"backbone": "cnn", "max_epochs": 10}, pictures(int(8000 * scale), (3, 32, 32))),
     ]:
         X, y, X_test, y_test = split(*data)
         for device in dict.fromkeys([DEVICE, "cpu"]):
             model = DCLClassifier(device=device, random_state=0).set_params(**settings)
+            clone(model).fit(X[:300], y[:300])  # compile and load the kernels before any timing
             _, fitting = timed(model.fit, X, y)
             score, predicting = timed(model.score, X_test, y_test)
             row(name, device, fitting, predicting, 100 * score)
@@ -51,7 +53,7 @@ def features(scale):
     X, _ = pictures(max(8, int(1000 * scale)), (3, 224, 224))
     model = PretrainedFeatures(pretrained=False).fit(X[:8])
     for device in dict.fromkeys([DEVICE, "cpu"]):
-        model.set_params(device=device).transform(X[:1])
+        model.set_params(device=device).transform(X[:100])
         row(device, len(X) / timed(model.transform, X)[1])
 
 
@@ -81,10 +83,12 @@ def svm(scale):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parts = {part.__name__: part for part in (networks, defaults, features, svm)}
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the rows")
-    scale = parser.parse_args().scale
+    args = parser.parse_args()
     print(torch.cuda.get_device_name() if DEVICE == "cuda" else "No GPU: this is the CPU.", "\n")
     torch.manual_seed(0)
-    for part in defaults, features, networks, svm:
-        part(scale)
+    for name in args.parts or parts:
+        parts[name](args.scale)
         print()

@@ -7,6 +7,7 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from skimbal._dcl import DCLClassifier
+    from skimbal._detector import NoveltyDetector
     from skimbal._features import PretrainedFeatures
     from skimbal._svm import CostSensitiveSVC
     from skimbal._triplet import TripletFeatureExtractor
@@ -18,6 +19,7 @@ __all__ = [
     "ABNZeroShotClassifier",
     "CostSensitiveSVC",
     "DCLClassifier",
+    "NoveltyDetector",
     "PretrainedFeatures",
     "TripletFeatureExtractor",
     "export_onnx",
@@ -31,6 +33,7 @@ _HOMES = {
     "CostSensitiveSVC": "_svm",
     "DCLClassifier": "_dcl",
     "TripletFeatureExtractor": "_triplet",
+    "NoveltyDetector": "_detector",
     "PretrainedFeatures": "_features",
     "export_onnx": "export",
     "load": "persistence",

@@ -16,6 +16,7 @@ from skimbal._base._estimator import Estimator, NumberedFeaturesMixin, State
 from skimbal._base._images import warn_if_shrunk
 from skimbal._base._inference import Call
 from skimbal._base._neural import NeuralEstimator, text_encoder_name
+from skimbal._cache import caching_in
 from skimbal._device import (
     Placement,
     prediction_device,
@@ -61,6 +62,8 @@ class PretrainedFeatures(NumberedFeaturesMixin, TransformerMixin, Estimator):
         Reads flat rows as images of this shape, and resizes image files to it.
     text_encoder : str or path, default="auto"
         For texts: a sentence-transformers model's name or folder. "auto" is a multilingual MiniLM.
+    cache_dir : path, default=None
+        A folder that keeps what the network makes of each image and text, for later calls.
     device : str, default="auto"
         "cpu", "cuda" or "cuda:N". "auto" takes CUDA when there is one.
     precision : {"auto", "float32", "bfloat16"}, default="auto"
@@ -81,6 +84,7 @@ class PretrainedFeatures(NumberedFeaturesMixin, TransformerMixin, Estimator):
     size: int | str = "auto"
     input_shape: tuple[int, ...] | None = None
     text_encoder: str | os.PathLike | None = "auto"
+    cache_dir: str | os.PathLike | None = None
     device: str | torch.device = "auto"
     precision: str = "auto"
     verbose: bool | int | str = "auto"
@@ -91,13 +95,14 @@ class PretrainedFeatures(NumberedFeaturesMixin, TransformerMixin, Estimator):
             for name in ("input_shape", "text_encoder", "device", "precision", "verbose")
         },
         "backbone": [str],
+        "cache_dir": [str, os.PathLike, None],
         "pretrained": [bool, str, os.PathLike],
         "size": [AUTO, _params.POSITIVE_COUNT],
     }
 
     def fit(self, X: Data, y: object = None) -> Self:
         """Load the network. Of images, about a hundred show it what patches are ordinary."""
-        with self._fitting(), safe_threads():
+        with self._fitting(), safe_threads(), caching_in(self.cache_dir):
             self._encoder = self._fit_texts(X) if is_text(X) else self._fit_images(X)
         return self
 
@@ -110,7 +115,8 @@ class PretrainedFeatures(NumberedFeaturesMixin, TransformerMixin, Estimator):
             )
         placement = Placement.on(resolve_device(self.device), self.precision, self.verbose)
         name, size = or_auto(self.backbone, FOUNDATION_MODEL), or_auto(self.size, None)
-        encoder = PhotoEncoder.fit(reader, reader.open(X), placement, name, self.pretrained, size)
+        encoder = PhotoEncoder.load(reader, placement, name, self.pretrained, size)
+        encoder.learn(reader.open(X), placement)
         warn_if_shrunk(reader, encoder.backbone)
         return encoder
 
@@ -134,7 +140,7 @@ class PretrainedFeatures(NumberedFeaturesMixin, TransformerMixin, Estimator):
         self._check_fitted()
         encoder = self._encoder
         placement = Placement.on(prediction_device(self.device), self.precision, self.verbose)
-        with safe_threads():
+        with safe_threads(), caching_in(self.cache_dir):
             if isinstance(encoder, PhotoEncoder):
                 return encoder.encode(open_data(encoder.reader, X, self), placement)
             encoder.place(placement)

@@ -6,6 +6,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+# The hub's client overflows on a timeout of weeks, which some hosts set to mean none.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
 matplotlib.use("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -55,7 +57,9 @@ def small_vit(monkeypatch):
     create, asked = timm.create_model, []
 
     def offline(name, pretrained=False, **options):
-        is_local = "pretrained_cfg_overlay" in options
+        is_local = "state_dict" in options.get("pretrained_cfg_overlay", {})
+        if not is_local:
+            options.pop("pretrained_cfg_overlay", None)
         asked.append(pretrained and not is_local)
         tiny = {"embed_dim": 24, "depth": 4, "init_values": 1.0} if "dinov2" in name else {}
         return create(name, is_local, **tiny | options)

@@ -236,7 +236,7 @@ def test_the_file_that_an_offline_fit_asks_for_is_taken(monkeypatch, tmp_path):
     create = timm.create_model
 
     def offline(name, pretrained=False, **options):
-        if pretrained and "pretrained_cfg_overlay" not in options:
+        if pretrained and "state_dict" not in options.get("pretrained_cfg_overlay", {}):
             raise ConnectionError("no route")
         return create(name, pretrained, **options)
 

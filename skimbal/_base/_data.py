@@ -62,7 +62,29 @@ class ReadData:
     ) -> Self:
         """Check the labels and weights, and look once at every row."""
         weights = read_weights(given.sample_weight, len(source))
-        used, labels, codes = read_targets(given.y, weights, multi)
+        targets = read_targets(given.y, weights, multi)
+        return cls._scan(reader, source, given, weights, targets, verbose)
+
+    @classmethod
+    def unlabelled(
+        cls, reader: Reader, source: Source, given: FitArguments, verbose: bool | int | str
+    ) -> Self:
+        """Look once at every row, as if all were of one class."""
+        n = len(source)
+        targets = np.arange(n), Labels([np.zeros(1)], multi=False), np.zeros((n, 1), dtype=int)
+        return cls._scan(reader, source, given, np.ones(n), targets, verbose)
+
+    @classmethod
+    def _scan(
+        cls,
+        reader: Reader,
+        source: Source,
+        given: FitArguments,
+        weights: NDArray,
+        targets: tuple[NDArray, Labels, NDArray],
+        verbose: bool | int | str,
+    ) -> Self:
+        used, labels, codes = targets
         keys, thumbnails = reader.scan(source.chunks(used, verbose))
         amounts, amount_rows, texts, files = source, used, [], []
         if isinstance(reader, TableReader):

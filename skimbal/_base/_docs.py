@@ -50,6 +50,9 @@ _PARAMETERS = """
         of the splits. If some rows would then train none, further networks train on all rows.
     cache_size : float, default=1000
         Megabytes of decoded image files to keep during a fit.
+    cache_dir : path, default=None
+        A folder that keeps what frozen, pretrained networks make of each image and text, so that
+        a search or a later fit encodes none of them again.
     callbacks : list, default=None
         skorch callbacks, which are copied.
     device : str, default="auto"
@@ -74,6 +77,12 @@ _BLEND = """
         column of text is then a model too. None leaves the networks alone.
 """
 
+_REJECT = """
+    reject : dict, default=None
+        Has ``predict`` give a "label" of its own to rows that are like no class, with no refit.
+        Its "rate" is the share of known rows that may get that label too.
+"""
+
 _ATTRIBUTES = """
     net_ : skorch.NeuralNet
         The trained net.
@@ -88,4 +97,4 @@ _ATTRIBUTES = """
 """
 
 #: What each mark in a docstring stands for.
-MARKS = {"{shared}": _PARAMETERS, "{blend}": _BLEND, "{fitted}": _ATTRIBUTES}
+MARKS = {"{shared}": _PARAMETERS, "{blend}": _BLEND, "{reject}": _REJECT, "{fitted}": _ATTRIBUTES}

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 import torch
+from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
-from skimbal._inputs import Reader, TableReader
+from skimbal._inputs import Reader, Source, TableReader, open_data
 from skimbal._training import Network
+from skimbal._typing import Data
 
 _FEW_ROWS = 512
 
@@ -21,7 +23,7 @@ class Inference(nn.Module):
         self,
         reader: Reader,
         network: Network,
-        output: Callable[[Tensor], Tensor],
+        output: Callable[..., Tensor],
         *parts: nn.Module,
         with_text: bool = False,
     ) -> None:
@@ -32,6 +34,10 @@ class Inference(nn.Module):
         #: A few rows of a table go through our own layers in float64, so that their results do not
         #: depend on their batch at all. Many rows take float32, which agrees to about 1e-5.
         self.exact = len(reader.shape) == 1 and network.backbone.settings["name"] != "module"
+
+    def open(self, X: Data, estimator: BaseEstimator) -> Source:
+        """Return the raw rows of ``X``, which may be open already."""
+        return X if isinstance(X, Source) else open_data(self.reader, X, estimator)
 
     def forward(self, raw: Tensor) -> Tensor:
         return self.from_features(self.features(raw))

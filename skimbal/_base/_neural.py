@@ -22,6 +22,7 @@ from skimbal._base._docs import MARKS
 from skimbal._base._estimator import Estimator
 from skimbal._base._inference import Inference
 from skimbal._base._run import Run, new_backbone
+from skimbal._cache import caching_in, remembering
 from skimbal._defaults import Request, with_learning_rate
 from skimbal._device import (
     Placement,
@@ -36,6 +37,7 @@ from skimbal._inputs import (
     ImageReader,
     Labels,
     Reader,
+    Source,
     TableReader,
     describe_columns,
     labels_of,
@@ -63,7 +65,7 @@ from skimbal.backbones import DEFAULT_TEXT_ENCODER, Backbone, build_backbone
 from skimbal.schedulers import SchedulerLike, get_scheduler
 
 # Parameters that change where or how loudly a fit runs, and not what it learns.
-_INCIDENTAL = ("cache_size", "checkpoint_dir", "device", "verbose")
+_INCIDENTAL = ("cache_dir", "cache_size", "checkpoint_dir", "device", "verbose")
 _MEMORY_ADVICE = "batch_size, the image size (input_shape or backbone__size) or n_members"
 
 
@@ -71,6 +73,12 @@ def text_encoder_name(text_encoder: str | os.PathLike | None) -> str | None:
     """Return the name or the folder of the sentence encoder, if there is to be one."""
     name = or_auto(text_encoder, DEFAULT_TEXT_ENCODER)
     return None if name is None else os.fspath(name)
+
+
+def photo_weights(pretrained: bool | str | os.PathLike | None) -> bool | str:
+    """Return whether to download the weights of a frozen network, or their tag or file."""
+    weights = or_auto(pretrained, True) or False
+    return weights if isinstance(weights, bool) else os.fspath(weights)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -94,6 +102,7 @@ class NeuralEstimator(Estimator):
     validation_fraction: float = 0.1
     cv: CrossValidation = None
     cache_size: float = 1000
+    cache_dir: str | os.PathLike | None = None
     callbacks: Sequence[object] | None = None
     device: str | torch.device = "auto"
     precision: str = "auto"
@@ -129,6 +138,7 @@ class NeuralEstimator(Estimator):
         "validation_fraction": [_params.FRACTION],
         "cv": ["cv_object"],
         "cache_size": [_params.NON_NEGATIVE],
+        "cache_dir": [str, os.PathLike, None],
         "callbacks": [list, tuple, None],
         "device": [str, torch.device],
         "precision": [StrOptions({"auto", "float32", "bfloat16"})],
@@ -180,9 +190,14 @@ class NeuralEstimator(Estimator):
 
     @contextmanager
     def _fitting(self) -> Iterator[None]:
-        with super()._fitting(), safe_threads(), explain_out_of_memory(_MEMORY_ADVICE):
+        with super()._fitting(), self._running(), remembering():
             yield
-            settle(self._inference(), torch.device(self.net_.device))
+            settle(self._fitted_modules(), torch.device(self.net_.device))
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with safe_threads(), explain_out_of_memory(_MEMORY_ADVICE), caching_in(self.cache_dir):
+            yield
 
     def _fit(self, given: FitArguments) -> object:
         raise NotImplementedError
@@ -190,6 +205,10 @@ class NeuralEstimator(Estimator):
     def _inference(self) -> Inference:
         """Return the way from raw rows to what predictions are made from."""
         raise NotImplementedError
+
+    def _fitted_modules(self) -> nn.Module:
+        """Return all that must move when the device changes."""
+        return self._inference()
 
     def _scaling(self) -> str:
         return "robust" if self.standardize else "none"
@@ -210,10 +229,6 @@ class NeuralEstimator(Estimator):
     def _column_types(self, X: Data) -> Mapping[str | int, str] | None:
         return self.column_types
 
-    def _photo_weights(self) -> bool | str:
-        weights = or_auto(self.pretrained, True) or False
-        return weights if isinstance(weights, bool) else os.fspath(weights)
-
     def _place(self, reader: Reader, device: torch.device) -> None:
         if isinstance(reader, TableReader):
             reader.place(Placement.on(device, self.precision, self.verbose))
@@ -233,7 +248,7 @@ class NeuralEstimator(Estimator):
             if isinstance(reader, TableReader):
                 reader.use_encoders(
                     text_encoder_name(self.text_encoder),
-                    self._photo_weights(),
+                    photo_weights(self.pretrained),
                     self._request().stacks,
                 )
             self._place(reader, resolve_device(self.device))
@@ -252,6 +267,8 @@ class NeuralEstimator(Estimator):
         training = TrainingData.of(data, folds, teach=rescored)
         if not self._continues:
             reader.fit(training.rows.source, training.rows.index, training.rows.weights)
+        if reader.shape == (0,):
+            raise ValueError("X has nothing to learn from: no text value occurs in two rows.")
         if given.X_val is None and given.y_val is not None:
             raise ValueError("y_val was given without X_val.")
         if given.X_val is not None:
@@ -330,14 +347,16 @@ class NeuralEstimator(Estimator):
         self._check_fitted()
         return self._collect(self._inference(), X)
 
+    def _open(self, inference: Inference, X: Data) -> Source:
+        self._place(inference.reader, prediction_device(self.device))
+        with self._running():
+            return inference.open(X, self)
+
     def _collect(self, inference: Inference, X: Data) -> Tensor:
-        device = prediction_device(self.device)
-        self._place(inference.reader, device)
-        with safe_threads():
-            rows = Rows.of(None, open_data(inference.reader, X, self))
-        with safe_threads(), explain_out_of_memory(_MEMORY_ADVICE):
+        rows, device = Rows.of(None, self._open(inference, X)), prediction_device(self.device)
+        with self._running():
             if torch.device(self.net_.device) != device:
-                settle(inference, device)
+                settle(self._fitted_modules(), device)
                 self.net_.device = str(device)
             pays = isinstance(inference.reader, ImageReader) and has_fast_bfloat16(device)
             precision = or_auto(self.precision, "bfloat16" if pays else "float32")

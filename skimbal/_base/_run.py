@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from skimbal._base._data import TrainingData
-from skimbal._base._images import warn_if_shrunk
+from skimbal._base._images import is_common, warn_if_shrunk
 from skimbal._defaults import Request
 from skimbal._device import Placement, seeded
 from skimbal._inputs import ArrayReader, ImageReader, TableReader, fit_pooling
@@ -41,7 +41,9 @@ def new_backbone(data: TrainingData, config: TrainConfig, request: Request) -> n
     if isinstance(data.reader, ImageReader):
         warn_if_shrunk(data.reader, backbone)
         placement = Placement(torch.device(config.device), config.precision)
-        fit_pooling(backbone, data.reader, data.rows.source, data.rows.index, placement)
+        rows = data.rows
+        groups = np.where(is_common(rows.codes), rows.groups, -1)
+        fit_pooling(backbone, data.reader, rows.source, rows.index, placement, groups)
     return backbone
 
 

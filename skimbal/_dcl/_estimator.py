@@ -19,14 +19,16 @@ from skimbal._base._data import FitArguments, TrainingData
 from skimbal._base._ensemble import CONSTRAINTS, Ensemble
 from skimbal._base._estimator import NumberedFeaturesMixin
 from skimbal._base._inference import Inference
-from skimbal._base._neural import NeuralEstimator
+from skimbal._base._novelty import RejectingClassifier
 from skimbal._base._reports import ReportsMixin
+from skimbal._base._words import WordsMixin
+from skimbal._dcl._evidence_maps import at_the_size_of, evidence_mapper
 from skimbal._dcl._explanation import explainer
 from skimbal._dcl._loss import LossLike, build_loss, loss_with_options
 from skimbal._dcl._objective import CurriculumObjective
 from skimbal._decisions import ByClass, DecisionRule, Decisions, HeldOut
 from skimbal._defaults import defaults
-from skimbal._inputs import Bands, labels_of
+from skimbal._inputs import Bands, ImageReader, labels_of
 from skimbal._members import ClassifierNetwork
 from skimbal._params import AUTO, Configured
 from skimbal._stack import Stack
@@ -38,7 +40,12 @@ from skimbal.schedulers import SchedulerLike, get_scheduler
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class DCLClassifier(
-    ReportsMixin, NumberedFeaturesMixin, ClassifierMixin, TransformerMixin, NeuralEstimator
+    ReportsMixin,
+    WordsMixin,
+    NumberedFeaturesMixin,
+    ClassifierMixin,
+    TransformerMixin,
+    RejectingClassifier,
 ):
     """A classifier for rare classes, trained on a curriculum from natural to balanced.
 
@@ -90,6 +97,7 @@ class DCLClassifier(
         "false_positive_rate" and "alert_rate"; optionally the "confidence" with which that must
         hold; and optionally the "label" to flag, or a list of them. Without a "label" it flags the
         rare one of two classes.
+    {reject}
     {blend}
     {shared}
 
@@ -133,9 +141,9 @@ class DCLClassifier(
     operating_point: Mapping[str, object] | None = None
 
     _method, _network_class, _multi_attribute = "dcl", ClassifierNetwork, True
-    _stored = (*NeuralEstimator._stored, "classes_", "attribute_classes_", "class_counts_")
+    _stored = (*RejectingClassifier._stored, "classes_", "attribute_classes_", "class_counts_")
     _parts: ClassVar[dict[str, Callable[..., object]]] = {
-        **NeuralEstimator._parts,
+        **RejectingClassifier._parts,
         "sampling_scheduler": lambda name: (
             Configured(name) if name == "auto" else get_scheduler(name)
         ),
@@ -143,7 +151,7 @@ class DCLClassifier(
         "loss": loss_with_options,
     }
     _parameter_constraints: ClassVar[dict[str, list[object]]] = {
-        **NeuralEstimator._parameter_constraints,
+        **RejectingClassifier._parameter_constraints,
         **CONSTRAINTS,
         "sampling_scheduler": [str, Real, callable, Configured, None],
         "loss_scheduler": [str, Real, callable, Configured, None],
@@ -167,6 +175,7 @@ class DCLClassifier(
         self._learn_classes(training)
         config = defaults(training.summary(), self._request())
 
+        as_read = training.rows
         run = self._start(training, config)
         loss = build_loss(self.loss, training.labels.sizes, run.config.seed)
         ensemble = Ensemble.of(run, cosine_scale=loss.cosine_scale)
@@ -187,6 +196,7 @@ class DCLClassifier(
                 places=ensemble.places_among(rows),
                 periods=ensemble.periods_of(rows),
             )
+        self._fit_novelty(as_read, folds, data.sample, lambda i: run.encoded(training.rows[i]))
         self._rule().alerts()  # an operating point may prove to be out of reach
 
     def _learn_classes(self, data: TrainingData) -> None:
@@ -204,8 +214,12 @@ class DCLClassifier(
             labels, self.class_counts_, data.folds.real_counts, valid_counts
         )
         DecisionRule(self._decisions, Bands(labels.sizes, None), [], *self._decision_params())
+        self._read_reject()
         if self.embedding_size is None and self.loss_scheduler is not None:
             raise ValueError("The triplets of a loss_scheduler need an embedding_size.")
+
+    def _known_classes(self) -> list[NDArray]:
+        return self.attribute_classes_
 
     def _decision_params(self) -> tuple:
         return self.prior, self.class_weight, self.cost_matrix, self.operating_point
@@ -221,6 +235,9 @@ class DCLClassifier(
         return Inference(
             self.net_.reader, stack.network, output or stack, stack, with_text=with_text
         )
+
+    def _decide(self, logits: Tensor) -> Tensor:
+        return torch.stack(self._rule().decide(logits), dim=1)
 
     def _decide_in_torch(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         rule, width = self._rule(), max(self._labels.sizes)
@@ -277,32 +294,63 @@ class DCLClassifier(
         -------
         ndarray of shape (n_rows,) or (n_rows, n_attributes)
         """
-        codes = self._rule().decide(self._forward(X))
-        return self._labels.decode(torch.stack(codes, dim=1).numpy())
+        self._check_fitted()
+        return self._predict(X, self._labels.decode)
 
-    def explain(self, X: Data, label: Hashable | Sequence[Hashable] = None) -> NDArray:
-        """Return each column's Shapley value: what it adds to ``decision_function``, in log odds.
+    def explain(
+        self,
+        X: Data,
+        label: Hashable | Sequence[Hashable] = None,
+        *,
+        output: str = "log_odds",
+        return_base: bool = False,
+    ) -> NDArray | tuple[NDArray, NDArray]:
+        """Return what each column of a table, or each part of an image, says for a class.
 
-        Added to the score of an average row, which is one constant, they give the row's score.
-        They are exact up to 8 columns, and estimated from random orders of more.
+        A column gets its Shapley value. Added to the base value, which is the output for an average
+        row, those give the row's output. They are exact up to 8 columns, and estimated from random
+        orders of more. An image gets a map, which is positive where it speaks for the class.
 
         Parameters
         ----------
-        X : table
+        X : table or images
             The rows.
         label : default=None
             The class to explain. By default it is the second of two classes, and otherwise each
             row's predicted class.
+        output : {"log_odds", "probability"}, default="log_odds"
+            For a table: whether to explain ``decision_function`` or ``predict_proba``.
+        return_base : bool, default=False
+            For a table: whether to return the base values too.
 
         Returns
         -------
-        ndarray of shape (n_rows, n_columns)
-            For several attributes, there is a last axis for those.
+        values : ndarray of shape (n_rows, n_columns) or (n_rows, height, width)
+            For several target columns, there is a last axis for those. The maps of image files
+            have the size at which the model reads them.
+        base : ndarray of shape (n_rows,) or (n_rows, n_target_columns)
+            Only with ``return_base``.
         """
-        rule = self._rule()
-        explain = explainer(self._inference(), self._stack, rule, label)
-        values = self._collect(self._inference(explain), X).numpy()
-        return values if self._labels.multi else values[..., 0]
+        rule, plain = self._rule(), self._inference()
+        named = self._named(label)
+        if isinstance(plain.reader, ImageReader):
+            if output != "log_odds" or return_base:
+                raise ValueError("output and return_base are for tables. Images get log odds.")
+            values = self._collect(self._inference(evidence_mapper(plain, rule, named)), X)
+            values = at_the_size_of(X, values).numpy()
+            return values if self._labels.multi else values[..., 0]
+        explain = explainer(plain, self._stack, rule, named, output)
+        both = self._collect(self._inference(explain), X).numpy()
+        both = both if self._labels.multi else both[..., 0]
+        return (both[:, :-1], both[:, -1]) if return_base else both[:, :-1]
+
+    def _named(self, label: Hashable | Sequence[Hashable]) -> NDArray | None:
+        if label is None:
+            return None
+        return self._labels.encode(np.array([label], dtype=object), "label")[0]
+
+    def _class_scores(self, logits: Tensor) -> list[Tensor]:
+        return self._rule().scores(logits)
 
     def transform(self, X: Data) -> NDArray:
         """Return the layer below the logits, with networks and attributes side by side.

@@ -34,6 +34,8 @@ _TUNED_SIDE = 96
 _MANY_PORTRAITS, _ALIGNED = 5000, 0.2
 # "auto" tunes pretrained weights for at most this many epochs.
 _LONGEST_TUNING = 8
+# What each method takes from a frozen network.
+_POOLING = {"dcl": "defects", "triplet": "details", "zero_shot": "summary"}
 
 # Triplets. Networks share the output's columns, and each needs at least this many.
 _NARROWEST_MEMBER = 4
@@ -79,6 +81,11 @@ def with_learning_rate(config: TrainConfig, backbone: nn.Module) -> TrainConfig:
     )
 
 
+def suits_pretrained(shape: tuple[int, ...]) -> bool:
+    """Say whether images of this shape are like those that pretrained networks know."""
+    return shape[0] in (1, 3) and min(shape[1:]) >= _SMALLEST_SIDE
+
+
 def _backbone(data: Summary, request: Request, config: TrainConfig) -> TrainConfig:
     zero_shot, given = request.method == "zero_shot", unpack(request.backbone)[1]
     backbone = _automatic_backbone(data, request) if request.is_backbone_automatic else None
@@ -93,7 +100,7 @@ def _backbone(data: Summary, request: Request, config: TrainConfig) -> TrainConf
         options = {"normalise": not data.standardised} | options
     if frozen:
         size = pretrained_size(data.shape, request.device)
-        options |= {"size": size, "pooling": "summary" if zero_shot else "details"} | given
+        options |= {"size": size, "pooling": _POOLING[request.method]} | given
     if name == "mlp" and len(data.continuous) <= _MOST_PERIODIC:
         options = {"continuous": data.continuous} | options
     return replace(
@@ -105,9 +112,8 @@ def _automatic_backbone(data: Summary, request: Request) -> Configured:
     zero_shot, options = request.method == "zero_shot", unpack(request.backbone)[1]
     if data.is_table:
         return Configured("linear" if zero_shot and not options else "mlp", **options)
-    (channels, *sides), automatic = data.shape, request.pretrained == "auto"
-    photographs = channels in (1, 3) and min(sides) >= _SMALLEST_SIDE
-    if not request.pretrained or (automatic and not photographs):
+    sides, automatic = data.shape[1:], request.pretrained == "auto"
+    if not request.pretrained or (automatic and not suits_pretrained(data.shape)):
         return Configured("cnn", **options)
     portraits = data.alignment > _ALIGNED and min(sides) <= _TUNED_SIDE
     portraits = portraits and data.n_rows >= _MANY_PORTRAITS and not zero_shot

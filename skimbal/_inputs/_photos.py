@@ -25,29 +25,40 @@ _N_FITTING, _BATCH_SIZE = 96, 16
 
 @dataclass
 class PhotoEncoder:
-    """Gives each image a unit vector. It never changes, so copies share one."""
+    """Gives each image a unit vector. Once it has learned it never changes, so copies share one."""
 
     reader: ImageReader
     backbone: nn.Module
 
     @classmethod
-    def fit(
+    def load(
         cls,
         reader: ImageReader,
-        source: Source,
         placement: Placement,
         name: str = FOUNDATION_MODEL,
         pretrained: bool | str | os.PathLike = True,
         size: int | None = None,
+        pooling: str = "details",
     ) -> Self:
-        """Load the network, and learn from some of the images what patches are ordinary."""
+        """Load the network, which must then ``learn``."""
         size = size or pretrained_size(reader.shape, placement.device)
-        options = {"size": size, "normalise": not reader.standardised, "pooling": "details"}
+        options = {"size": size, "normalise": not reader.standardised, "pooling": pooling}
         weights = pretrained if isinstance(pretrained, bool) else os.fspath(pretrained)
         with seeded(0):
-            backbone = build_backbone(name, reader.shape, 1, options, None, weights)
-        fit_pooling(backbone, reader, source, np.arange(len(source)), placement)
-        return cls(reader, backbone.cpu())
+            return cls(reader, build_backbone(name, reader.shape, 1, options, None, weights))
+
+    def learn(
+        self,
+        source: Source,
+        placement: Placement,
+        rows: NDArray | None = None,
+        groups: NDArray | None = None,
+    ) -> Self:
+        """Learn from some of the images, or of those in ``rows``, what patches are ordinary."""
+        rows = np.arange(len(source)) if rows is None else rows
+        fit_pooling(self.backbone, self.reader, source, rows, placement, groups)
+        self.backbone.cpu()
+        return self
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self
@@ -93,16 +104,27 @@ class PhotoEncoder:
 
 @torch.no_grad()
 def fit_pooling(
-    backbone: nn.Module, reader: ImageReader, source: Source, rows: NDArray, placement: Placement
+    backbone: nn.Module,
+    reader: ImageReader,
+    source: Source,
+    rows: NDArray,
+    placement: Placement,
+    groups: NDArray | None = None,
 ) -> None:
-    """Fit a backbone's pooling, if it has any, to a sample of the rows."""
+    """Fit a backbone's pooling, if it has any, to a sample of the rows.
+
+    Related rows share one of the ``groups``, and a row that is not ordinary has -1.
+    """
+    groups = np.arange(len(rows)) if groups is None else groups
     for part in backbone.to(placement.device).eval().children():
         if isinstance(part, NamedBackbone) and part.pooling is not None:
-            sample = rows[np.unique(np.linspace(0, len(rows) - 1, _N_FITTING).astype(int))]
+            sample = np.unique(np.linspace(0, len(rows) - 1, _N_FITTING).astype(int))
+            batches = _batches(reader, source, rows[sample], placement.device)
             with autocast(placement.device, placement.precision):
-                outputs = list(map(part.maps, _batches(reader, source, sample, placement.device)))
-            maps = [torch.cat(own).float() for own in zip(*(m for _, m in outputs), strict=True)]
-            part.pooling.fit(torch.cat([summary for summary, _ in outputs]), maps)
+                summaries, by_batch = zip(*map(part.maps, batches), strict=True)
+            maps = [torch.cat(own).float() for own in zip(*by_batch, strict=True)]
+            sampled = torch.from_numpy(groups[sample]).to(placement.device)
+            part.pooling.fit(torch.cat(summaries), maps, sampled)
 
 
 def _batches(

@@ -30,6 +30,7 @@ from skimbal._inputs.columns import (
     Photographs,
     Reading,
     Sentences,
+    Time,
     choose_columns,
     spelling,
     warn,
@@ -160,6 +161,11 @@ class TableReader(Reader):
         """Return each column's reading of one kind, if it has one."""
         return {j: own for j, column in self.rules.items() if (own := column.find(kind))}
 
+    @property
+    def embeddings(self) -> dict[int, Embedding]:
+        """The reading of each column that a frozen network encodes."""
+        return {**self.readings(Sentences), **self.readings(Photographs)}
+
     def score_places(self, reading: Reading) -> list[int]:
         """Return where a reading's scores stand in a raw row."""
         slots = self._slots.items()
@@ -194,10 +200,8 @@ class TableReader(Reader):
 
     def place(self, placement: Placement) -> None:
         """Say where the encoders run from now on."""
-        for column in self.rules.values():
-            for reading in column.readings:
-                if isinstance(reading, Embedding):
-                    reading.placement = placement
+        for embedding in self.embeddings.values():
+            embedding.placement = placement
 
     def open(self, X: Any, cache_bytes: float = 0, scored: bool = True) -> Source:
         """Return the rows of what :func:`as_table` made, and if ``scored`` their scores."""
@@ -226,6 +230,12 @@ class TableReader(Reader):
             scores += own_scores
         return np.concatenate([first, *further, *scores], axis=1) if self.rules else first
 
+    def rewrite(self, raw: NDArray, j: int, series: pd.Series) -> None:
+        """Give raw rows other values in one column, which must be no plain one."""
+        values, scores = self.rules[j].read(series)
+        places = [place for place, slot in self._slots.items() if slot.column == j]
+        raw[:, places] = np.concatenate([values, *scores], axis=1)
+
     def warn_of_drift(self, X: Any, source: Source) -> None:
         """Name the columns of a new batch that are all missing, or far from the training range."""
         if self.ranges is None or len(source) < MANY:
@@ -253,6 +263,15 @@ class TableReader(Reader):
         codes = [place for place, slot in self._slots.items() if not self._is_amount(slot)]
         return np.setdiff1d(np.arange(width), codes).astype(np.int64)
 
+    def steady_places(self, width: int) -> tuple[NDArray, NDArray]:
+        """Return the places of amounts, but for scores and instants; and those of categories."""
+        slots = self._slots.items()
+        scores = [place for place, slot in slots if slot.is_score]
+        codes = [p for p, slot in slots if isinstance(slot.reading, Category) and not slot.is_score]
+        instants = list(self.readings(Time))
+        amounts = np.setdiff1d(self.numeric_columns(width), [*instants, *scores, *codes])
+        return amounts.astype(np.int64), np.array(codes, dtype=np.int64)
+
     def _is_amount(self, slot: _Slot) -> bool:
         if slot.is_score:
             return self.text_as_features or isinstance(slot.reading, Category)
@@ -275,8 +294,6 @@ class TableReader(Reader):
         size = min(8192, epoch_length(weights), max(256, 2**22 // source.shape[0]))
         sample = source.take(rows[draw_rows(weights, size, np.random.default_rng(0))])
         numeric, marks = self.numeric_columns(source.shape[0]), self._one_hots()
-        if not len(numeric) and not marks:
-            raise ValueError("X has nothing to learn from: no text value occurs in two rows.")
         half_range = np.nan_to_num(high / 2 - low / 2)
         settings = marks, self.method, self.extras
         self.features = TableFeatures.fit(

@@ -10,15 +10,18 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, TransformerMixin
 from sklearn.utils._param_validation import StrOptions
-from torch import Tensor
+from torch import Tensor, nn
 
 from skimbal import _params
 from skimbal._base._data import FitArguments
 from skimbal._base._inference import Inference
-from skimbal._base._neural import NeuralEstimator, text_encoder_name
+from skimbal._base._neural import text_encoder_name
+from skimbal._base._novelty import RejectingClassifier
+from skimbal._base._words import WordsMixin
 from skimbal._defaults import Request, defaults
 from skimbal._device import Placement, prediction_device, resolve_device, seeded
 from skimbal._inputs import Reader, is_in_words, is_text, labels_of, matrix_keys
+from skimbal._novelty import Novelty, Surprise
 from skimbal._params import AUTO, unpack
 from skimbal._typing import AttributeTable, Data, State
 from skimbal._validation import Folds
@@ -27,6 +30,7 @@ from skimbal._zero_shot._descriptions import Descriptions
 from skimbal._zero_shot._examples import SHOTS, Examples, class_means, count_groups, is_scarce
 from skimbal._zero_shot._heads import HIDDEN
 from skimbal._zero_shot._network import AttributeNetwork, AttributeObjective
+from skimbal._zero_shot._novelty import fit_surprise, with_descriptions
 from skimbal._zero_shot._rehearsal import choose_lift, choose_scale
 from skimbal._zero_shot._scores import Scores
 from skimbal._zero_shot._trainer import AttributeTrainer
@@ -36,7 +40,7 @@ from skimbal.metrics import generalized_accuracy, mean_balanced_accuracy
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
+class ABNZeroShotClassifier(WordsMixin, ClassifierMixin, TransformerMixin, RejectingClassifier):
     """A classifier that also names classes it has no examples of, from their descriptions.
 
     It maps a row to attribute scores, and compares those with each class's attributes. Left
@@ -71,6 +75,7 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         Whether the mean seen description is taken off before descriptions get unit length.
     n_rehearsals : int, default="auto"
         Fits with classes held out, to choose ``gamma``. "auto" is 5, or 1 if the backbone trains.
+    {reject}
     {shared}
 
     Attributes
@@ -109,9 +114,9 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
     n_rehearsals: int | str = "auto"
 
     _method, _network_class = "zero_shot", AttributeNetwork
-    _stored = (*NeuralEstimator._stored, "gamma_", "hidden_")
+    _stored = (*RejectingClassifier._stored, "gamma_", "hidden_")
     _parameter_constraints: ClassVar[dict[str, list[object]]] = {
-        **NeuralEstimator._parameter_constraints,
+        **RejectingClassifier._parameter_constraints,
         "class_attributes": [dict, "array-like", None],
         "attribute_balance": [_params.NON_NEGATIVE],
         "gamma": [AUTO, _params.POSITIVE],
@@ -175,6 +180,9 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         earlier = vars(self).get("_examples")
         self._centred = self.centre_attributes
         self._adopt(table, trainer.gather(self.net_.module_, labels, counts, lifts, earlier))
+        self._read_reject()
+        self._described_surprise = fit_surprise(rehearsals[0])
+        self._fit_novelty(data.rows, folds, read.sample, lambda i: trainer.recall(data.rows[i]))
 
     def _column_types(self, X: Data) -> Mapping[str | int, str] | None:
         """Compare a lone column of strings with descriptions in words, however short they are."""
@@ -206,16 +214,36 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
         """Return the way to the classes' logits, or to ``finish`` of the hidden layer."""
         self._check_fitted()
         network, finish = self.net_.module_, finish or self._finish
-        return Inference(self.net_.reader, network, lambda x: finish(*network.predict(x)))
+
+        def output(x: Tensor, encoded: bool = False) -> Tensor:
+            return finish(*network.predict(x, encoded))
+
+        return Inference(self.net_.reader, network, output)
+
+    def _fitted_modules(self) -> nn.Module:
+        return nn.ModuleList([super()._fitted_modules(), self._described_surprise])
+
+    def _known_classes(self) -> list[NDArray]:
+        return [self.classes_]
+
+    def _logits_inference(self) -> Inference:
+        return self._inference(torch.clone)
+
+    def _surprise(self, output: Tensor, novelty: Novelty) -> tuple[Tensor, Tensor]:
+        distances, described = self._scores.distances(output), ~self._table.seen
+        surprise = with_descriptions(novelty, distances, described, self._described_surprise)
+        return self._finish(output), surprise
 
     def _get_state(self) -> State:
         own: State = {"table": vars(self._table), "centred": self._centred, "scale": self._scale}
+        own["surprise"] = self._described_surprise.arrays
         own["words"] = self._words and self._words.get_state()
         return super()._get_state() | own | {"examples": self._examples and vars(self._examples)}
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
         self._centred, self._scale = state["centred"], state["scale"]
+        self._described_surprise = Surprise(**state["surprise"])
         words = state.get("words")
         self._words = WordReader.from_state(words, self.net_.reader) if words else None
         self._adopt(
@@ -296,6 +324,9 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
     def _attribute_scores(self, hidden: Tensor) -> Tensor:
         return hidden.double() @ (self._scores.to_attributes.to(hidden.device) * self._scale)
 
+    def _decide(self, logits: Tensor) -> Tensor:
+        return self._among_candidates(logits).argmax(1, keepdim=True)
+
     def _decide_in_torch(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         logits = self._among_candidates(logits)
         return logits.argmax(1), logits.softmax(1)
@@ -336,8 +367,8 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
 
     def predict(self, X: Data) -> NDArray:
         """Return the likeliest of the ``candidates``."""
-        best = self._among_candidates(self._forward(X)).argmax(1).numpy()
-        return self.classes_[best]
+        self._check_fitted()
+        return self._predict(X, lambda codes: self.classes_[codes[:, 0]])
 
     def transform(self, X: Data) -> NDArray:
         """Return the evidence for each attribute; 0 is what an average seen class shows.
@@ -369,15 +400,21 @@ class ABNZeroShotClassifier(ClassifierMixin, TransformerMixin, NeuralEstimator):
             A row adds up to the class's logit before ``gamma`` or any lift.
         """
         self._check_fitted()
-        numbers = {name: i for i, name in enumerate(self.classes_.tolist())}
-        number = None if label is None else _params.lookup("label", label, numbers)
+        named = self._named(label)
 
         def contributions(hidden: Tensor) -> Tensor:
             best = self._among_candidates(self._finish(hidden)).argmax(1).numpy(force=True)
-            chosen = best if number is None else np.full(len(best), number)
+            chosen = best if named is None else named.repeat(len(best))
             return torch.from_numpy(self._scores.contributions(hidden, chosen) * self._scale)
 
         return self._collect(self._inference(contributions), X).numpy()
+
+    def _named(self, label: Hashable) -> NDArray | None:
+        numbers = {name: i for i, name in enumerate(self.classes_.tolist())}
+        return None if label is None else np.array([_params.lookup("label", label, numbers)])
+
+    def _class_scores(self, logits: Tensor) -> list[Tensor]:
+        return [self._among_candidates(logits)]
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray:
         """Return the attributes' names, or "attribute0", "attribute1", ... if they have none."""

@@ -18,6 +18,8 @@ class Rehearsal(NamedTuple):
     codes: NDArray
     #: For each class, whether it was held out.
     held: NDArray
+    #: How far each row is from each class.
+    distances: NDArray
 
 
 def choose_lift(rehearsals: list[Rehearsal]) -> float:
@@ -29,7 +31,7 @@ def choose_lift(rehearsals: list[Rehearsal]) -> float:
         seen_unseen_curve(
             codes, logits, classes=np.arange(len(held)), unseen_classes=np.flatnonzero(held)
         )
-        for logits, codes, held in rehearsals
+        for logits, codes, held, _ in rehearsals
     ]
     turns = np.concatenate([bonus[1:] for _, _, bonus in curves])
     grid = np.unique(np.quantile(turns, np.linspace(0, 1, 400)))
@@ -47,7 +49,7 @@ def choose_scale(rehearsals: list[Rehearsal], bonus: float) -> float:
 
     def log_loss(log_scale: float) -> float:
         total = 0.0
-        for logits, codes, held in rehearsals:
+        for logits, codes, held, _ in rehearsals:
             scaled = (logits + bonus * held) * np.exp(log_scale)
             losses = -log_softmax(scaled, axis=1)[np.arange(len(codes)), codes]
             total += np.average(losses, weights=1 / np.bincount(codes)[codes])

@@ -25,6 +25,8 @@ class Scores:
         if network.by_angle:
             trained = network.descriptions.numpy(force=True) @ weight.T
             centres = normalize(centres) * np.linalg.norm(trained, axis=1).mean()
+        has_distances = network.feature_map is not None and not network.by_angle
+        self.projection = network.projection.cpu() if has_distances else None
         both = np.c_[centres.T, weight]
         if network.feature_map is not None:  # a logit is minus half the squared distance
             self.offsets = descriptions @ weight.T @ weight / 2
@@ -33,6 +35,15 @@ class Scores:
         self.to_classes, self.to_attributes = (
             torch.tensor(part) for part in np.hsplit(both, [len(centres)])
         )
+
+    def distances(self, hidden: Tensor) -> Tensor:
+        """Return the mean squared distance from each centre, if classes have any; or -logits."""
+        hidden = hidden.double()
+        logits = hidden @ self.to_classes.to(hidden) + torch.tensor(self.bias).to(hidden)
+        if self.projection is None:
+            return -logits
+        lengths = (hidden @ self.projection.to(hidden)).square().sum(1, keepdim=True)
+        return (lengths - 2 * logits) / self.projection.shape[1]
 
     def contributions(self, hidden: Tensor, chosen: NDArray) -> NDArray:
         """Return what each attribute adds to the logit of each row's ``chosen`` class."""

@@ -68,7 +68,7 @@ class AttributeTrainer:
         descriptions = self.describe(seen)[order]
         backbone = copy.deepcopy(self.backbone) if self.moves else self.backbone
         if self.ridge and self.config.freeze_epochs:
-            return self._solve(backbone, self._recall(train), descriptions)
+            return self._solve(backbone, self.recall(train), descriptions)
         with seeded(self.config.seed):
             network = AttributeNetwork(backbone, descriptions.shape[1], len(descriptions))
         network.descriptions.copy_(descriptions)
@@ -100,7 +100,7 @@ class AttributeTrainer:
                     head_recipe(len(train), len(train), self.ridge, config).lr,
                 )
             if alone and config.augment is None:
-                rows, held_out = self._recall(train), valid and self._encode(self.backbone, valid)
+                rows, held_out = self.recall(train), valid and self._encode(self.backbone, valid)
             path = self.checkpoint and self.checkpoint.with_suffix(f".{name}{stage}.pt")
             net.fit_loop(rows, valid=held_out, checkpoint=path)
         if self.ridge and self.moves:
@@ -141,7 +141,9 @@ class AttributeTrainer:
         def rehearsal(examples: Examples | None, kept: NDArray) -> Rehearsal:
             scores = Scores(network, descriptions, examples)
             logits = (hidden @ scores.to_classes.float()).numpy() + scores.bias
-            return Rehearsal(logits[kept], judged.y[kept], held)
+            return Rehearsal(
+                logits[kept], judged.y[kept], held, scores.distances(hidden[kept]).numpy()
+            )
 
         if not self.ridge:
             yield 0, rehearsal(None, np.ones(len(judged), dtype=bool))
@@ -188,7 +190,7 @@ class AttributeTrainer:
 
     def hidden_layer(self, network: AttributeNetwork, rows: Rows) -> Tensor:
         """Return the hidden layer for some of the fit's rows."""
-        rows = rows if self.moves else self._recall(rows)
+        rows = rows if self.moves else self.recall(rows)
         place = network.backbone, torch.device(self.config.device), self.config.precision
         return collect(lambda x: network.eval().predict(x, rows.encoded)[0], rows, *place)
 
@@ -205,7 +207,7 @@ class AttributeTrainer:
         device = torch.device(self.config.device)
         return encode(backbone, rows, device, self.config.precision, self.verbose)
 
-    def _recall(self, rows: Rows) -> Rows:
+    def recall(self, rows: Rows) -> Rows:
         """Return some of the fit's rows as the features of the backbone before it trains."""
         if self.frozen_features is None:
             self.frozen_features = self._encode(self.backbone, self.rows)

@@ -13,6 +13,8 @@ from skimbal.backbones._choice import (
 from skimbal.backbones._cnn import DeepID2, SmallCNN
 from skimbal.backbones._mlp import PackedLinear, PackedMLP
 from skimbal.backbones._named import NamedBackbone
+from skimbal.backbones._patches import PatchDistance
+from skimbal.backbones._pooling import grid_means
 from skimbal.backbones._sentences import DEFAULT_TEXT_ENCODER, SentenceEncoder
 from skimbal.backbones._weights import holds_resnet
 
@@ -24,10 +26,12 @@ __all__ = [
     "NamedBackbone",
     "PackedLinear",
     "PackedMLP",
+    "PatchDistance",
     "SentenceEncoder",
     "SmallCNN",
     "build_backbone",
     "build_module",
+    "grid_means",
     "has_trainable_weights",
     "holds_resnet",
     "is_users_module",

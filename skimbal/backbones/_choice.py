@@ -50,7 +50,7 @@ def build_backbone(
         name, options = first.name, first.options | options
         if first.keeps_size:
             options["size"] = None
-        backbone.blocks = first.pooling.blocks if first.pooling else backbone.blocks
+        backbone.blocks = first.pooling.all_blocks if first.pooling else backbone.blocks
     backbone.settings = {"name": name, "shape": shape, "n_members": n_members}
     backbone.settings.update(options=options, module=module, dtype=dtype)
     return backbone

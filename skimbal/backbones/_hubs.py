@@ -152,6 +152,8 @@ def _timm_network(name: str, weights: _Weights, options: Mapping[str, Any]) -> n
             vars(part).get("pretrained_cfg", {}).pop("state_dict", None)
         return network
 
+    if weights is True and (file := _downloaded(name)):  # so that a fit need not ask the hub
+        return build(pretrained=True, pretrained_cfg_overlay={"file": file, "custom_load": False})
     if isinstance(weights, bool):
         return build(pretrained=weights)
     # timm leaves what a file lacks at its random start, in which two builds differ.
@@ -160,6 +162,18 @@ def _timm_network(name: str, weights: _Weights, options: Mapping[str, Any]) -> n
         twin = filled_from(weights).state_dict()
     check_none_missing([k for k, v in network.state_dict().items() if not torch.equal(v, twin[k])])
     return network
+
+
+def _downloaded(name: str) -> str | None:
+    """Return the file of a timm network's weights, if an earlier download has left it."""
+    import timm
+    from huggingface_hub import try_to_load_from_cache
+
+    config = None if _is_on_hub(name) else timm.get_pretrained_cfg(name)
+    if config is None or not config.hf_hub_id:
+        return None
+    file = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
+    return file if isinstance(file, str) else None
 
 
 def _from_torchvision(name: str, weights: _Weights, options: Mapping[str, object]) -> Architecture:

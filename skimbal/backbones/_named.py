@@ -3,10 +3,13 @@
 import os
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from skimbal._cache import from_disk, has_cache, network_name
 from skimbal._device import autocast
 from skimbal.backbones._hubs import create
 from skimbal.backbones._pooling import Pooling, grid_means
@@ -38,9 +41,9 @@ class NamedBackbone(nn.Module):
         For timm networks: how many of the first levels never train.
     normalise : bool, default=True
         False for images that are normalised already.
-    pooling : {"summary", "details"}, default=None
+    pooling : {"summary", "details", "defects"}, default=None
         For frozen timm networks: standardised features of the summary and the mean patch; or also
-        of the oddest patches, and of a coarse grid.
+        of the oddest patches, and of a coarse grid; or also of the patches' distance from others.
     **options
         Passed to the architecture's constructor.
     """
@@ -95,10 +98,9 @@ class NamedBackbone(nn.Module):
         self.pooling = None
         if pooling and n_levels is None and hasattr(self.network, "forward_intermediates"):
             with torch.no_grad():
-                summary, maps = self.eval().maps(torch.zeros(1, *shape))
-            self.pooling = Pooling(
-                [m.shape[1] for m in maps], summary.shape[1], pooling == "details"
-            )
+                summary, maps = self.eval()._compute_maps(torch.zeros(1, *shape))
+            self.shapes = [own.shape[1:] for own in (summary, *maps)]
+            self.pooling = Pooling([own.shape[1] for own in maps], summary.shape[1], pooling)
 
     def _expose_features(self) -> None:
         """Have the network end in features, and note on which axis they are."""
@@ -121,6 +123,23 @@ class NamedBackbone(nn.Module):
 
     def maps(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Return the network's own summary, and its patches at up to three depths."""
+        if torch.is_grad_enabled() or not has_cache():
+            return self._compute_maps(x)
+
+        def encode(rows: list[int]) -> NDArray:
+            summary, maps = self._compute_maps(x[rows])
+            return torch.cat([m.flatten(1).float() for m in (summary, *maps)], 1).numpy(force=True)
+
+        settings = self.name, self.size, x.shape[1:], self.mean.tolist(), self.std.tolist()
+        rounds = torch.is_autocast_enabled(x.device.type)
+        name = network_name(self.network.parameters(), *settings, rounds)
+        images = [image.tobytes() for image in x.numpy(force=True)]
+        values = torch.from_numpy(from_disk(name, images, encode, np.float16)).to(x)
+        parts = values.split([shape.numel() for shape in self.shapes], dim=1)
+        summary, *maps = (own.unflatten(1, s) for own, s in zip(parts, self.shapes, strict=True))
+        return summary, maps
+
+    def _compute_maps(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         network = self.network
         depth = len(network.feature_info)
         levels = [depth // 2 - 1, 3 * depth // 4 - 1, depth - 1] if depth > 6 else range(depth)[-3:]

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from skimbal.backbones._patches import PatchDistance
+
 # The oddest patches of an image that are averaged, and the side of the grid that keeps layout.
 _N_ODD, _GRID = 4, 2
 
@@ -35,7 +37,7 @@ class OddPatches(nn.Module):
         distances = ((patches - self.mean) @ self.whitening).square().sum(2).float()
         # Weights fade towards the next patch in rank, so that rounding cannot swap a whole patch.
         top = distances.topk(min(2 * _N_ODD, patches.shape[1]))
-        weights = F.normalize(top.values - top.values[:, -1:] + 1e-6, p=1, dim=1)
+        weights = F.normalize(top.values - top.values[:, -1:] + 1e-6, p=1, dim=1).detach()
         odd = patches.gather(1, top.indices[..., None].expand(-1, -1, patches.shape[2]))
         return (odd * weights[..., None]).sum(1)
 
@@ -43,23 +45,33 @@ class OddPatches(nn.Module):
 class Pooling(nn.Module):
     """Blocks of standardised features, each of the same mean square.
 
-    They are the network's own summary and the mean patch; and with ``details``, the odd patches of
-    each map and a coarse grid of the last but one.
+    For the ``kind`` "summary", they are the network's own summary and the mean patch. "details"
+    adds the odd patches of each map and a coarse grid of the last but one, and "defects" also the
+    patches' distance from ordinary ones.
     """
 
     mean: Tensor
     spread: Tensor
 
-    def __init__(self, widths: list[int], n_summary: int, details: bool) -> None:
+    def __init__(self, widths: list[int], n_summary: int, kind: str) -> None:
         super().__init__()
+        details = kind != "summary"
         self.odd = nn.ModuleList(OddPatches(width) for width in widths if details)
         self.blocks = [n_summary, widths[-1]]
         self.blocks += [*widths, widths[-2:][0] * _GRID**2] if details else []
         self.register_buffer("mean", torch.zeros(sum(self.blocks)))
         self.register_buffer("spread", torch.ones(sum(self.blocks)))
+        self.distance = PatchDistance(sum(widths[-2:])) if kind == "defects" else None
 
-    def fit(self, summary: Tensor, maps: list[Tensor]) -> None:
-        """Learn from a sample of images."""
+    @property
+    def all_blocks(self) -> list[int]:
+        """The widths of the output's blocks."""
+        return self.blocks if self.distance is None else [*self.blocks, self.distance.width]
+
+    def fit(self, summary: Tensor, maps: list[Tensor], groups: Tensor) -> None:
+        """Learn from some images. Related ones share a group, and that of a rare one is -1."""
+        if self.distance is not None:
+            self.distance.fit([own[groups >= 0] for own in maps[-2:]], groups[groups >= 0])
         for odd, own in zip(self.odd, maps, strict=False):
             odd.fit(own)  # type: ignore[operator]
         features = self._pool(summary, maps)
@@ -75,9 +87,10 @@ class Pooling(nn.Module):
 
     def forward(self, summary: Tensor, maps: list[Tensor]) -> Tensor:
         blocks = ((self._pool(summary, maps) - self.mean) / self.spread).split(self.blocks, dim=1)
-        return torch.cat(
-            [F.normalize(block, eps=1e-6) * block.shape[1] ** 0.5 for block in blocks], dim=1
-        )
+        parts = [F.normalize(block, eps=1e-6) * block.shape[1] ** 0.5 for block in blocks]
+        if self.distance is not None:
+            parts.append(self.distance(maps[-2:]))
+        return torch.cat(parts, dim=1)
 
 
 def grid_means(maps: Tensor, grid: int) -> Tensor:

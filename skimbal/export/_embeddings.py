@@ -1,5 +1,7 @@
 """Sentences and photographs in a graph, which mirrors ``Embedding``."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from onnx import TensorProto
@@ -16,8 +18,15 @@ from skimbal.export._trace import trace
 _SENTENCES = "sentences"
 
 
-def sentence_scores(graph: Graph, name: str, text: str, sentences: Sentences) -> str:
-    """Add inputs for a column's tokens, and the way from those to its scores."""
+class Vectors(NamedTuple):
+    """The names of a column's vectors, and of which rows have any."""
+
+    values: str
+    is_present: str
+
+
+def sentence_vectors(graph: Graph, name: str, text: str, sentences: Sentences) -> Vectors:
+    """Add inputs for a column's tokens, and the way from those to its vectors."""
     encoder = sentences.encoder
     assert isinstance(encoder, SentenceEncoder)
     if _SENTENCES not in graph.networks:  # all columns have the same encoder
@@ -34,26 +43,27 @@ def sentence_scores(graph: Graph, name: str, text: str, sentences: Sentences) ->
         graph.add_input(f"{name}.{part}", TensorProto.INT64, f"{name}.tokens")
         for part in ("input_ids", "attention_mask")
     ]
-    return _scores(graph, graph.call(_SENTENCES, *tokens), is_written(graph, text), sentences)
+    return Vectors(graph.call(_SENTENCES, *tokens), is_written(graph, text))
 
 
-def photograph_scores(graph: Graph, name: str, photographs: Photographs) -> str:
-    """Add inputs for a column's pixels and for which rows have any, and the way to its scores."""
+def photograph_vectors(graph: Graph, name: str, photographs: Photographs) -> Vectors:
+    """Add inputs for a column's pixels and for which rows have any, and the way to its vectors."""
     encoder = photographs.encoder
     assert isinstance(encoder, PhotoEncoder)
     pixels, example = add_pixels(graph, name, encoder.reader)
     is_present = graph.add_input(f"{name}.present", TensorProto.BOOL, 1)
     network = f"photographs_{len(graph.networks)}"
     graph.add_network(network, trace(_PhotoNetwork(encoder), example))
-    return _scores(graph, graph.call(network, pixels), is_present, photographs)
+    return Vectors(graph.call(network, pixels), is_present)
 
 
-def _scores(graph: Graph, vectors: str, is_present: str, embedding: Embedding) -> str:
-    scores = graph.add("Cast", vectors, to=TensorProto.DOUBLE)
-    if not embedding.as_features:
+def vector_scores(graph: Graph, vectors: Vectors, embedding: Embedding | None) -> str:
+    """Add a reading's scores; with None, the vectors themselves. A gap gets zeros."""
+    scores = graph.add("Cast", vectors.values, to=TensorProto.DOUBLE)
+    if embedding is not None and not embedding.as_features:
         scores = graph.add("MatMul", scores, embedding.coef.astype(float))
         scores = graph.add("Add", scores, embedding.intercept.astype(float))
-    return graph.add("Where", is_present, scores, np.array(0.0))
+    return graph.add("Where", vectors.is_present, scores, np.array(0.0))
 
 
 class _PhotoNetwork(nn.Module):

@@ -15,6 +15,7 @@ from skimbal._base._estimator import Estimator
 from skimbal._files import replacing
 from skimbal._inputs import ArrayReader, ImageReader, Reader, TableReader
 from skimbal._members import Forest
+from skimbal._novelty import TableViews
 
 
 def export_onnx(model: BaseEstimator, path: str | os.PathLike) -> None:
@@ -36,7 +37,8 @@ def export_onnx(model: BaseEstimator, path: str | os.PathLike) -> None:
       "<name>.present". Where that is False, the row has no photograph and its pixels do not count.
 
     The outputs are "label" and "probabilities". An SVM without calibration has "scores" in place
-    of probabilities, and a transformer has only "features". What cannot be exported is a
+    of probabilities, and a transformer has only "features". With ``reject``, "label" can be its
+    label, and there is a third output, "novelty". What cannot be exported is a
     ValueError that names it, and nothing is written.
 
     Parameters
@@ -59,8 +61,9 @@ def export_onnx(model: BaseEstimator, path: str | os.PathLike) -> None:
     steps = copy.deepcopy(_steps(getattr(model, "best_estimator_", model)))  # on the CPU
     reader, last = _reader(steps[0]), steps[-1]
     graph = Graph()
-    example = add_inputs(graph, steps[0], reader)
     chain = _Chain(steps).eval()
+    views = next((part for part in chain.modules() if isinstance(part, TableViews)), None)
+    example = add_inputs(graph, steps[0], reader, views if len(steps) == 1 else None)
     with torch.no_grad():
         outputs = chain(example)  # which also settles any threshold, before it is traced
     traced = trace(chain, example)
@@ -120,4 +123,7 @@ class _Chain(nn.Module):
                 )
                 x = (x - torch.tensor(np.asarray(mean))) / torch.tensor(np.asarray(scale))
             x = part(x if isinstance(_reader(step), (ImageReader, ArrayReader)) else x.double())
-        return self.steps[-1]._decide_in_torch(x) if hasattr(self.steps[-1], "predict") else (x,)
+        last = self.steps[-1]
+        if isinstance(x, tuple):  # the logits and the surprise of a model that rejects
+            return *last._decide_in_torch(x[0]), x[1]
+        return last._decide_in_torch(x) if hasattr(last, "predict") else (x,)

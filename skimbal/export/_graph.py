@@ -105,27 +105,37 @@ class Graph:
     ) -> None:
         """Name the traced outputs, and turn class numbers into labels."""
         names = [f"{_OWN}{name}" for name in names]
-        if len(names) == 2:
-            classes = [_portable(c) for c in getattr(step, "attribute_classes_", [step.classes_])]
-            if len({own.dtype.kind == "U" for own in classes}) > 1:
-                classes = [own.astype(str) for own in classes]
-            starts = np.cumsum([0, *map(len, classes[:-1])])
-            labels = np.concatenate(classes)
-            self.add("Gather", labels, self.add("Add", names[0], starts), output="label")
-            self._output(
-                "label",
-                labels.astype(object).dtype if labels.dtype.kind == "U" else labels.dtype,
-                examples[0],
-            )
-        name = (
-            "features"
-            if len(names) == 1
-            else "probabilities"
-            if hasattr(step, "predict_proba")
-            else "scores"
+        if len(names) > 1:
+            self._add_labels(step, names[0], examples[0], *names[2:])
+        name = "probabilities" if hasattr(step, "predict_proba") else "scores"
+        name, place = ("features", 0) if len(names) == 1 else (name, 1)
+        self.add("Cast", names[place], to=TensorProto.FLOAT, output=name)
+        self._output(name, np.dtype(np.float32), examples[place])
+        if len(names) > 2:
+            if any(own.name == "novelty" for own in self.inputs):
+                raise ValueError("Column 'novelty' has the name of an output. Rename it and refit.")
+            share = self.add("Sub", np.array(1.0), self.add("Exp", self.add("Neg", names[2])))
+            self.add("Cast", share, to=TensorProto.FLOAT, output="novelty")
+            self._output("novelty", np.dtype(np.float32), examples[2])
+
+    def _add_labels(
+        self, step: BaseEstimator, codes: str, example: Tensor, surprise: str | None = None
+    ) -> None:
+        classes = [_portable(c) for c in getattr(step, "attribute_classes_", [step.classes_])]
+        if len({own.dtype.kind == "U" for own in classes}) > 1:
+            classes = [own.astype(str) for own in classes]
+        places = self.add("Add", codes, np.cumsum([0, *map(len, classes[:-1])]))
+        labels = np.concatenate(classes)
+        if surprise is not None:
+            reject = step._read_reject()
+            is_novel = self.add("Greater", surprise, np.array(reject.threshold))
+            is_novel = self.add("Reshape", is_novel, np.array([-1, 1][: example.ndim]))
+            places = self.add("Where", is_novel, np.array(len(labels)), places)
+            labels = np.append(labels, reject.label)
+        self.add("Gather", labels, places, output="label")
+        self._output(
+            "label", np.dtype(object) if labels.dtype.kind == "U" else labels.dtype, example
         )
-        self.add("Cast", names[-1], to=TensorProto.FLOAT, output=name)
-        self._output(name, np.dtype(np.float32), examples[-1])
 
     def _output(self, name: str, dtype: np.dtype, example: Tensor) -> None:
         kind = helper.np_dtype_to_tensor_dtype(dtype)

@@ -1,5 +1,7 @@
 """The way from a graph's inputs to raw rows, which mirrors the readers."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from onnx import TensorProto
@@ -24,17 +26,30 @@ from skimbal._inputs.columns import (
     utc_offsets,
 )
 from skimbal._inputs.columns._reading import LearnedReading
-from skimbal.export._embeddings import photograph_scores, sentence_scores
+from skimbal._novelty import TableViews
+from skimbal.export._embeddings import Vectors, photograph_vectors, sentence_vectors, vector_scores
 from skimbal.export._graph import RAW, Graph
-from skimbal.export._ngrams import ngram_scores
+from skimbal.export._ngrams import ngram_scores, unfamiliar_share
 from skimbal.export._pixels import add_pixels
 from skimbal.export._strings import category_codes, exact_codes, plain_numbers
 
 _OUTPUTS = ("label", "probabilities", "scores", "features")
 
 
-def add_inputs(graph: Graph, step: BaseEstimator, reader: Reader | None) -> Tensor:
-    """Add the way from the inputs to raw rows, and return two blank rows like those."""
+class _Added(NamedTuple):
+    """The names of a column's values and scores, and of what those were made from."""
+
+    values: list[str]
+    scores: list[str]
+    text: str | None = None
+    codes: str | None = None
+    vectors: Vectors | None = None
+
+
+def add_inputs(
+    graph: Graph, step: BaseEstimator, reader: Reader | None, views: TableViews | None
+) -> Tensor:
+    """Add the way to raw rows, with any ``views``' extras; return two blank rows like those."""
     if isinstance(reader, ImageReader):
         pixels, example = add_pixels(graph, "X", reader)
         graph.add("Identity", pixels, output=RAW)
@@ -50,28 +65,43 @@ def add_inputs(graph: Graph, step: BaseEstimator, reader: Reader | None) -> Tens
     unnamed = ["X"] if width == 1 else map(str, range(width))
     names = list(getattr(step, "feature_names_in_", unnamed if rules else ()))
     first = [] if names else [graph.add_input("X", TensorProto.DOUBLE, width)]
-    further, scores = [], []
+    further, scores, columns = [], [], []
     for j, name in enumerate(names):
         if name in _OUTPUTS:
             raise ValueError(f"Column {name!r} has the name of an output. Rename it and refit.")
-        values, own_scores = _add_column(graph, name, rules.get(j, Column([Number()], True)))
-        first.append(values[0])
-        further += values[1:]
-        scores += own_scores
-    graph.add("Concat", *first, *further, *scores, axis=1, output=RAW)
+        is_viewed = views is not None and j in views.vocabularies
+        columns.append(_add_column(graph, name, rules.get(j, Column([Number()], True)), is_viewed))
+        first.append(columns[j].values[0])
+        further += columns[j].values[1:]
+        scores += columns[j].scores
+    extras = [] if views is None else _add_extras(graph, views, columns)
+    graph.add("Concat", *first, *further, *scores, *extras, axis=1, output=RAW)
+    width += 0 if views is None else views.n_extras
     for column in rules.values():
         width += column.n_values - 1 + sum(reading.n_scores for reading in column.learned)
     return torch.zeros(2, width, dtype=torch.float64)
 
 
-def _add_column(graph: Graph, name: str, column: Column) -> tuple[list[str], list[str]]:
-    """Add a column's inputs, and return the names of its values and of its scores."""
+def _add_extras(graph: Graph, views: TableViews, columns: list[_Added]) -> list[str]:
+    """Mirror ``TableViews.extras``."""
+    extras = [vector_scores(graph, own, None) for j in views.encoded if (own := columns[j].vectors)]
+    for j, vocabulary in views.vocabularies.items():
+        text, ngrams = columns[j].text, views.reader.readings(NGrams)[j]
+        assert text is not None
+        extras.append(unfamiliar_share(graph, text, columns[j].codes, ngrams, vocabulary.buckets))
+    return extras
+
+
+def _add_column(graph: Graph, name: str, column: Column, is_viewed: bool) -> _Added:
+    """Add a column's inputs, values and scores. If it ``is_viewed``, novelty reads its words."""
     photographs = column.find(Photographs)
     if photographs is not None and photographs.is_live:
-        own = photograph_scores(graph, name, photographs)
-        return [_zeros(graph, name)], [own]
-    values, text = _add_amounts(graph, name, column)
-    codes = None
+        own = photograph_vectors(graph, name, photographs)
+        return _Added([_zeros(graph, name)], [vector_scores(graph, own, photographs)], vectors=own)
+    values, text = _add_amounts(graph, name, column, is_viewed)
+    codes = vectors = None
+    if (sentences := column.find(Sentences)) and sentences.is_live and text:
+        vectors = sentence_vectors(graph, name, text, sentences)
     if category := column.find(Category):
         if text is None:
             codes = _whole_number_codes(graph, values[0], category)
@@ -81,11 +111,17 @@ def _add_column(graph: Graph, name: str, column: Column) -> tuple[list[str], lis
     if column.find(NGrams) or not values:  # in place of a hash, which is no feature
         values.append(_zeros(graph, name))
     learned = [reading for reading in column.learned if reading.n_scores]
-    return values, [_add_scores(graph, name, text, codes, reading) for reading in learned]
+    scores = [_add_scores(graph, name, text, codes, vectors, reading) for reading in learned]
+    return _Added(values, scores, text, codes, vectors)
 
 
 def _add_scores(
-    graph: Graph, name: str, text: str | None, codes: str | None, reading: LearnedReading
+    graph: Graph,
+    name: str,
+    text: str | None,
+    codes: str | None,
+    vectors: Vectors | None,
+    reading: LearnedReading,
 ) -> str:
     """Add the scores of one reading, from the column's strings and its categories' codes."""
     match reading:
@@ -95,8 +131,8 @@ def _add_scores(
             return ngram_scores(graph, text, codes, reading)
         case NGrams(is_live=False):
             return graph.add("Add", _zeros(graph, name), reading.intercept.astype(float))
-        case Sentences(is_live=True) if text:
-            return sentence_scores(graph, name, text, reading)
+        case Sentences(is_live=True) if vectors:
+            return vector_scores(graph, vectors, reading)
         case Embedding(is_live=False):
             return graph.add("Add", _zeros(graph, name), np.zeros(reading.n_scores))
     raise ValueError(f"Column {name!r} cannot be exported, with its {reading.describe()}.")
@@ -108,12 +144,14 @@ def _zeros(graph: Graph, name: str) -> str:
     return graph.add("Expand", np.zeros(1), shape)
 
 
-def _add_amounts(graph: Graph, name: str, column: Column) -> tuple[list[str], str | None]:
+def _add_amounts(
+    graph: Graph, name: str, column: Column, is_viewed: bool
+) -> tuple[list[str], str | None]:
     """Add a column's inputs; return the names of its amounts, and of its strings if it has any."""
     first = column.readings[0] if column.readings else None
     ngrams = column.find(NGrams)
     reads_words = column.find(Category) is not None or (ngrams is not None and ngrams.is_live)
-    has_words = reads_words and not column.numeric
+    has_words = (reads_words or is_viewed) and not column.numeric
     if isinstance(first, Vector):
         entries = graph.add_input(name, TensorProto.DOUBLE, first.length)
         head = graph.add("Gather", entries, np.array([0]), axis=1)

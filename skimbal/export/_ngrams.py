@@ -29,12 +29,7 @@ class _Found(NamedTuple):
 
 def ngram_scores(graph: Graph, text: str, codes: str | None, ngrams: NGrams) -> str:
     """Add the way from a column's strings, and their categories' codes if any, to its scores."""
-    if ngrams.only_rest and codes is not None:
-        text = graph.add("Where", graph.add("Less", codes, np.array(0)), text, np.array(""))
-    texts = between_spaces(graph, flatten(graph, text))
-    if ngrams.shared_numbers is not None:
-        texts = _without_serial_numbers(graph, texts, ngrams.shared_numbers)
-    texts = lower(graph, texts)
+    texts = _as_read(graph, text, codes, ngrams)
     zeros = graph.add("Expand", np.zeros(1), graph.add("Shape", text))
     scores = graph.add("Add", zeros, ngrams.intercept.astype(float))
     halves = []
@@ -54,6 +49,39 @@ def ngram_scores(graph: Graph, text: str, codes: str | None, ngrams: NGrams) -> 
         length = graph.add("Sqrt", graph.add("Max", squares, np.array(1.0)))
         scores = graph.add("Add", scores, graph.add("Div", sums, length))
     return scores
+
+
+def unfamiliar_share(
+    graph: Graph, text: str, codes: str | None, ngrams: NGrams, buckets: NDArray
+) -> str:
+    """Add the share of each text's n-grams that are not among some hashes."""
+    texts = _as_read(graph, text, codes, ngrams)
+    zeros = graph.add("Expand", np.zeros(1), graph.add("Shape", text))
+    n_all, n_known = [zeros], [zeros]
+    for half, find in enumerate([_words, _runs]):
+        found = find(graph, texts)
+        for _, rows in found:
+            ones = graph.add("Expand", np.ones(1), graph.add("Shape", rows))
+            n_all.append(
+                _sum_by_row(graph, graph.add("Unsqueeze", ones, np.array([1])), rows, zeros)
+            )
+        if len(own := buckets[buckets // N_BUCKETS == half] % N_BUCKETS):
+            rows, _, counts = _count(graph, found, own)
+            n_known.append(
+                _sum_by_row(graph, graph.add("Unsqueeze", counts, np.array([1])), rows, zeros)
+            )
+    total = graph.add("Sum", *n_all)
+    n_new = graph.add("Sub", total, graph.add("Sum", *n_known))
+    return graph.add("Div", n_new, graph.add("Max", total, np.array(1.0)))
+
+
+def _as_read(graph: Graph, text: str, codes: str | None, ngrams: NGrams) -> str:
+    if ngrams.only_rest and codes is not None:
+        text = graph.add("Where", graph.add("Less", codes, np.array(0)), text, np.array(""))
+    texts = between_spaces(graph, flatten(graph, text))
+    if ngrams.shared_numbers is not None:
+        texts = _without_serial_numbers(graph, texts, ngrams.shared_numbers)
+    return lower(graph, texts)
 
 
 def _without_serial_numbers(graph: Graph, texts: str, shared: list[str]) -> str:
@@ -112,7 +140,7 @@ def _only(graph: Graph, found: _Found, wanted: str) -> _Found:
 
 def _linear(graph: Graph, found: list[_Found], ngrams: NGrams, zeros: str) -> tuple[str, ...]:
     """Add each row's TF-IDF times the weights, and its squared length."""
-    rows, places, counts = _count(graph, found, ngrams)
+    rows, places, counts = _count(graph, found, ngrams.buckets)
 
     def at_places(table: NDArray) -> str:
         return graph.add("Cast", graph.add("Gather", table, places), to=TensorProto.DOUBLE)
@@ -125,7 +153,7 @@ def _linear(graph: Graph, found: list[_Found], ngrams: NGrams, zeros: str) -> tu
     return sums, squares
 
 
-def _count(graph: Graph, found: list[_Found], ngrams: NGrams) -> tuple[str, str, str]:
+def _count(graph: Graph, found: list[_Found], buckets: NDArray) -> tuple[str, str, str]:
     """Add a sparse matrix: rows, places among the model's hashes, and how often each occurs."""
     pieces, rows = (graph.add("Concat", *own, axis=0) for own in zip(*found, strict=True))
     hashes = graph.add("MurmurHash3", pieces, domain=MICROSOFT, positive=0, seed=0)
@@ -136,8 +164,8 @@ def _count(graph: Graph, found: list[_Found], ngrams: NGrams) -> tuple[str, str,
         graph.add("Mod", hashes, size),
         domain=ML,
         default_int64=-1,
-        keys_int64s=ngrams.buckets.tolist(),
-        values_int64s=list(range(len(ngrams.buckets))),
+        keys_int64s=buckets.tolist(),
+        values_int64s=list(range(len(buckets))),
     )
     cells = graph.add("Add", graph.add("Mul", rows, size), places)
     cells = graph.add("Compress", cells, graph.add("GreaterOrEqual", places, np.array(0)))

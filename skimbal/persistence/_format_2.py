@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skimbal._base._estimator import Estimator
+from skimbal._novelty import Surprise
 from skimbal._typing import State
 from skimbal._validation import TrainingRecord
 from skimbal.persistence._decode import Decoder
@@ -32,6 +33,10 @@ def _migrate(name: str, old: State) -> State:
         fitted.update(config=config, record=vars(TrainingRecord.unknown()))
     if name in ("DCLClassifier", "TripletFeatureExtractor"):
         fitted |= _with_stack(fitted)
+    if name in ("DCLClassifier", "ABNZeroShotClassifier"):
+        fitted["novelty"] = None
+    if name == "ABNZeroShotClassifier":
+        fitted["surprise"] = Surprise.fit(np.empty(0)).arrays
     if name == "DCLClassifier":
         fitted["decisions"] = _decisions(old["class_counts_"], old["curves"])
     if name == "CostSensitiveSVC" and (calibration := old["calibration"]):

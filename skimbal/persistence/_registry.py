@@ -8,6 +8,7 @@ import torch
 
 from skimbal import losses, metrics, model_selection, samplers, schedulers
 from skimbal._dcl import DCLClassifier
+from skimbal._detector import NoveltyDetector
 from skimbal._features import PretrainedFeatures
 from skimbal._params import Configured
 from skimbal._svm import CostSensitiveSVC
@@ -35,6 +36,7 @@ _ESTIMATORS = [
     ABNZeroShotClassifier,
     CostSensitiveSVC,
     DCLClassifier,
+    NoveltyDetector,
     PretrainedFeatures,
     TripletFeatureExtractor,
 ]

@@ -8,6 +8,7 @@ from skimbal.plots._attributes import AttributeDisplay
 from skimbal.plots._costs import CostCurveDisplay
 from skimbal.plots._curriculum import CurriculumDisplay
 from skimbal.plots._embedding import EmbeddingDisplay
+from skimbal.plots._evidence import EvidenceDisplay
 from skimbal.plots._gain import GainDisplay
 from skimbal.plots._mistakes import MistakesDisplay
 from skimbal.plots._operating_point import OperatingPointDisplay
@@ -18,6 +19,7 @@ __all__ = [
     "CostCurveDisplay",
     "CurriculumDisplay",
     "EmbeddingDisplay",
+    "EvidenceDisplay",
     "GainDisplay",
     "MistakesDisplay",
     "OperatingPointDisplay",

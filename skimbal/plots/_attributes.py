@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
@@ -54,7 +55,7 @@ class AttributeDisplay(Display):
     ) -> Self:
         """Explain the prediction for ``X[row]``, or the logit of the class ``label``."""
         model, one = last_step(estimator, take_rows(X, np.array([row])))
-        label = model.predict(one).tolist()[0] if label is None else label
+        label = predicted_class(model, one) if label is None else label
         contributions = model.explain(one, label)[0]
         if hasattr(model, "descriptions_"):
             description = model.descriptions_[model.classes_.tolist().index(label)]
@@ -67,8 +68,6 @@ class AttributeDisplay(Display):
                 as_table(one) if np.ndim(one) == 2 else np.array([list(one)], object)
             )
             names = [f"{c.name} = {_shown(c.iloc[0])}" for c in columns]
-            if len(model.classes_) == 2 and label == model.classes_[0]:
-                contributions = -contributions
         return cls(contributions, names, label, top).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
@@ -83,6 +82,11 @@ class AttributeDisplay(Display):
             ylabel="evidence",
             title=f"Why “{plain(self.label)}”",
         )
+
+
+def predicted_class(model: BaseEstimator, one: Data) -> Hashable:
+    """Return the class that a model gives one row, even if it would reject the row."""
+    return copy.copy(model).set_params(reject=None).predict(one).tolist()[0]
 
 
 def _shown(value: object) -> str:

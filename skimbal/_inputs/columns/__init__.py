@@ -8,11 +8,11 @@ from skimbal._inputs.columns._categories import MOST_ONE_HOT, Category, fold
 from skimbal._inputs.columns._choice import choose_columns
 from skimbal._inputs.columns._column import Column
 from skimbal._inputs.columns._embeddings import Embedding, Photographs, Sentences
-from skimbal._inputs.columns._ngrams import NGrams
+from skimbal._inputs.columns._ngrams import NGrams, count_ngrams, in_parts
 from skimbal._inputs.columns._numbers import PLAIN_NUMBER, Number
 from skimbal._inputs.columns._reading import Reading
 from skimbal._inputs.columns._times import CALENDAR_DAYS, DAY, PERIODS, Time, calendar, utc_offsets
-from skimbal._inputs.columns._values import GAP_MARKS, MANY, spelling, warn
+from skimbal._inputs.columns._values import GAP_MARKS, MANY, Values, spelling, warn
 from skimbal._inputs.columns._vectors import Vector, is_vector
 
 __all__ = [
@@ -32,10 +32,13 @@ __all__ = [
     "Reading",
     "Sentences",
     "Time",
+    "Values",
     "Vector",
     "calendar",
     "choose_columns",
+    "count_ngrams",
     "fold",
+    "in_parts",
     "is_vector",
     "spelling",
     "utc_offsets",

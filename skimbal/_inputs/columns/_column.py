@@ -86,9 +86,18 @@ class Column:
         """Return the scores of each learned reading, for each row as if it were new."""
         if not self.learned:
             return []
-        values, category = Values.of(column), self.find(Category)
-        is_rest = np.ones(len(values), bool) if category is None else category.encode(values) < 0
-        return [reading.learn(values, is_rest, teacher) for reading in self.learned]
+        values = Values.of(column)
+        return [reading.learn(values, self._is_rest(values), teacher) for reading in self.learned]
+
+    def texts(self, column: pd.Series) -> NDArray:
+        """Return each row's text, as the column's n-grams read it."""
+        values, ngrams = Values.to_read(column), self.find(NGrams)
+        assert ngrams is not None
+        return ngrams.texts(values, self._is_rest(values))[values.inverse]
+
+    def _is_rest(self, values: Values) -> NDArray:
+        category = self.find(Category)
+        return np.ones(len(values), bool) if category is None else category.encode(values) < 0
 
     def _check_unread(self, values: Values, first: NDArray, is_rest: NDArray) -> None:
         """Name the values that no reading understands; ``first`` is what the first one gave."""

@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from skimbal._cache import from_disk, from_memory, has_cache, network_name
 from skimbal._device import CPU, Placement
 from skimbal._inputs._images import ImageReader
 from skimbal._inputs._photos import PhotoEncoder
@@ -56,25 +57,48 @@ class Embedding(LearnedReading):
         """Whether the scores depend on the values."""
         return self.encoder is not None
 
+    @property
+    def is_forgotten(self) -> bool:
+        """Whether the column has been dropped, having earned no weight."""
+        return self.n_scores > 0 and not self.is_live
+
+    @property
+    def width(self) -> int:
+        """The length of a vector."""
+        assert self.encoder is not None
+        return self.encoder.width
+
     def learn(self, values: Values, is_rest: NDArray, teacher: Teacher) -> NDArray:
         wanted = values.written[values.inverse] & (self.as_features or teacher.sample)
         used, places = np.unique(values.inverse[wanted], return_inverse=True)
         if not len(used):
             raise ValueError(f"Column {values.name!r} has only gaps.")
         self.encoder = self.encoder or self.load(values.stripped[used])
-        vectors = self.embed(values.stripped[used])[places]
+        vectors = self._embed_once(values.stripped[used])[places]
         if self.as_features:
             return _among_zeros(vectors, wanted)
         self.coef, self.intercept, held_out = teacher.dense_scores(vectors, wanted)
         return held_out
 
     def score(self, values: Values, is_rest: NDArray) -> NDArray:
-        if self.encoder is None or not values.written.any():
+        if self.encoder is None or not self.n_scores or not values.written.any():
             return np.zeros((len(values), self.n_scores))
-        places, distinct = factorize_texts(values.stripped[values.written])
-        vectors = self.embed(distinct)
-        scores = vectors if self.as_features else vectors @ self.coef + self.intercept
-        return _among_zeros(scores[places], values.written)
+        if self.as_features:
+            return self.vectors(values)
+        scores = self._embed_once(values.stripped[values.written]) @ self.coef + self.intercept
+        return _among_zeros(scores, values.written)
+
+    def vectors(self, values: Values) -> NDArray:
+        """Return the vector of each distinct value. An encoder is loaded if there is none yet."""
+        written = values.stripped[values.written]
+        self.encoder = self.encoder or self.load(written)
+        vectors = self._embed_once(written) if len(written) else np.empty((0, self.encoder.width))
+        return _among_zeros(vectors, values.written)
+
+    def _embed_once(self, written: NDArray) -> NDArray:
+        places, distinct = factorize_texts(written)
+        keys = [(id(self.encoder), value) for value in distinct]
+        return from_memory(keys, lambda rows: self.embed(distinct[rows]))[places]
 
     def forget(self) -> None:
         """Drop the encoder of a column that has earned no weight, so that it costs nothing."""
@@ -113,14 +137,26 @@ class Sentences(Embedding):
         return np.empty((len(values), 0))
 
     def describe(self) -> str:
-        return "their meaning" + ("" if self.is_live else ", which earned no weight")
+        return "their meaning" + (", which earned no weight" if self.is_forgotten else "")
 
     def load(self, training_values: NDArray) -> SentenceEncoder:
         return SentenceEncoder.load(self.name)
 
     def embed(self, distinct: NDArray) -> NDArray:
         assert isinstance(self.encoder, SentenceEncoder)
-        return self.encoder.encode(distinct.tolist(), *self.placement)
+        encoder, placement = self.encoder, self.placement
+        if not has_cache():
+            return encoder.encode(distinct.tolist(), *placement)
+        state = encoder.get_state()
+        weights = [*state["weights"].values(), state["tokenizer"]]
+        name = network_name(weights, self.name, state["windows"], placement.precision)
+        texts = [text.encode(errors="surrogatepass") for text in distinct]
+        return from_disk(
+            name,
+            texts,
+            lambda rows: encoder.encode(distinct[rows].tolist(), *placement),
+            np.float32,
+        )
 
 
 @dataclass
@@ -135,7 +171,7 @@ class Photographs(Embedding):
 
     def read(self, values: Values) -> NDArray:
         """Return a hash, which tells rows apart and is no feature."""
-        if self.is_live or not self.n_scores:  # a column that has been dropped needs no files
+        if not self.is_forgotten:
             for path in values.stripped[values.written]:
                 if not os.path.isfile(path):
                     raise FileNotFoundError(
@@ -146,14 +182,13 @@ class Photographs(Embedding):
         return values.hashes[:, None]
 
     def describe(self) -> str:
-        return "image files" + ("" if self.is_live else ", which earned no weight")
+        return "image files" + (", which earned no weight" if self.is_forgotten else "")
 
     def load(self, training_values: NDArray) -> PhotoEncoder:
         paths = sorted(training_values)
         reader = ImageReader.for_data(paths, None, shrink=True)
-        return PhotoEncoder.fit(
-            reader, reader.open(paths), self.placement, pretrained=self.pretrained
-        )
+        encoder = PhotoEncoder.load(reader, self.placement, pretrained=self.pretrained)
+        return encoder.learn(reader.open(paths), self.placement)
 
     def embed(self, distinct: NDArray) -> NDArray:
         assert isinstance(self.encoder, PhotoEncoder)

@@ -84,7 +84,7 @@ class NGrams(LearnedReading):
 
     def describe(self) -> str:
         what = "sentences" if self.prose else "codes or labels"
-        return f"n-grams of {what}" + ("" if self.is_live else ", which earned no weight")
+        return f"n-grams of {what}" + (", which earned no weight" if self.is_forgotten else "")
 
     @property
     def needs_teacher(self) -> bool:
@@ -99,8 +99,13 @@ class NGrams(LearnedReading):
         """Whether the scores depend on the text."""
         return bool(self.coef.any())
 
+    @property
+    def is_forgotten(self) -> bool:
+        """Whether the column has been dropped, having earned no weight."""
+        return self.n_scores > 0 and not self.is_live
+
     def learn(self, values: Values, is_rest: NDArray, teacher: Teacher) -> NDArray:
-        texts = self._texts(values, is_rest)[values.inverse]
+        texts = self.texts(values, is_rest)[values.inverse]
         data, indices, ends = _count_into_one_buffer(texts)
         n_texts = np.zeros(2 * N_BUCKETS, dtype=np.int32)
         for start in range(0, len(indices), _HASHES_AT_ONCE):
@@ -117,7 +122,7 @@ class NGrams(LearnedReading):
     def score(self, values: Values, is_rest: NDArray) -> NDArray:
         if not len(self.buckets):
             return np.zeros((len(values), self.n_scores)) + self.intercept
-        parts = _in_parts(self._texts(values, is_rest))
+        parts = in_parts(self.texts(values, is_rest))
         scores = [self._weigh(count_ngrams(part)) @ self.coef for part in parts]
         return np.concatenate(scores).astype(float) + self.intercept
 
@@ -125,7 +130,8 @@ class NGrams(LearnedReading):
         """Drop the n-grams of a column that has earned no weight, so that it costs nothing."""
         self.buckets, self.idf, self.coef = self.buckets[:0], self.idf[:0], self.coef[:0]
 
-    def _texts(self, values: Values, is_rest: NDArray) -> NDArray:
+    def texts(self, values: Values, is_rest: NDArray) -> NDArray:
+        """Return what is read of each distinct value."""
         texts = np.where(is_rest, values.spellings, "") if self.only_rest else values.spellings
         if self.shared_numbers is None:
             return texts
@@ -196,7 +202,7 @@ def _count_into_one_buffer(texts: NDArray) -> tuple[NDArray, NDArray, list[NDArr
     most = 5 * sum(len(text.lower()) + 1 for text in texts)
     data, indices = np.empty(most, dtype=np.float32), np.empty(most, dtype=np.int32)
     ends, size = [], 0
-    for counts in map(count_ngrams, _in_parts(texts)):
+    for counts in map(count_ngrams, in_parts(texts)):
         data[size : size + counts.nnz] = counts.data
         indices[size : size + counts.nnz] = counts.indices
         ends.append(counts.indptr)
@@ -206,7 +212,8 @@ def _count_into_one_buffer(texts: NDArray) -> tuple[NDArray, NDArray, list[NDArr
     return data, indices, ends
 
 
-def _in_parts(texts: NDArray) -> Iterator[NDArray]:
+def in_parts(texts: NDArray) -> Iterator[NDArray]:
+    """Yield as many texts at a time as ``count_ngrams`` should get."""
     part = np.cumsum([len(text) + 1 for text in texts]) // _CHARACTERS_AT_ONCE
     return iter(np.split(texts, np.flatnonzero(np.diff(part)) + 1))
 

@@ -1,0 +1,102 @@
+"""Centres of each class's rows, and distances from those in several views of a row."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from skimbal._scatter import class_means
+
+_ROWS_PER_CENTRE, _FEWEST_ROWS, _N_STEPS = 5, 3, 2
+# Keeps rounding from telling apart rows that lie on a centre.
+_FLOOR = 1e-4
+
+
+class Metric(StrEnum):
+    """How a view's values give a distance."""
+
+    EUCLIDEAN = "euclidean"
+    #: They are unit vectors, and so are the centres.
+    ANGULAR = "angular"
+    #: There is one value, and it is a distance already.
+    GIVEN = "given"
+
+
+class View(NamedTuple):
+    """One way to look at a row: some adjacent values, and how much their distance counts."""
+
+    width: int
+    metric: str
+    weight: float
+
+
+def split(points: Tensor, views: list[View]) -> tuple[Tensor, ...]:
+    """Return each view's values."""
+    return points.split([view.width for view in views], dim=1)
+
+
+def find_centres(
+    points: Tensor, labels: NDArray, views: list[View], most: int, rng: np.random.Generator
+) -> tuple[Tensor, NDArray]:
+    """Return about ``most`` centres of k-means within the classes, and each centre's class.
+
+    A class of a few rows has its mean. Otherwise no centre stands for fewer than three rows.
+    """
+    scaled = _on_one_scale(points, views)
+    clusters = torch.zeros(len(points), dtype=torch.long)
+    owners: list[int] = []
+    sizes = np.bincount(labels)
+    shares = np.sqrt(sizes) / np.sqrt(sizes).sum()
+    by_class = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
+    for label in np.flatnonzero(sizes):
+        rows = by_class[label]
+        n_centres = int(min(len(rows) // _ROWS_PER_CENTRE, most * shares[label]))
+        own = _k_means(scaled[rows], n_centres, rng) if n_centres > 1 else clusters.new_zeros(1)
+        clusters[rows] = len(owners) + own
+        owners += [label] * (int(own.max()) + 1)
+    centres, _ = class_means(points, clusters, points.new_ones(len(points)), len(owners))
+    pairs = zip(split(centres, views), views, strict=True)
+    parts = [F.normalize(own) if view.metric == Metric.ANGULAR else own for own, view in pairs]
+    return torch.cat(parts, dim=1), np.array(owners)
+
+
+def _on_one_scale(points: Tensor, views: list[View]) -> Tensor:
+    parts = []
+    for own, view in zip(split(points - points.mean(0), views), views, strict=True):
+        spread = own.square().sum(1).mean().sqrt().clamp_min(1e-6)
+        parts.append(own * (view.weight * (view.metric != Metric.GIVEN) / spread))
+    return torch.cat(parts, dim=1)
+
+
+def _k_means(points: Tensor, n_centres: int, rng: np.random.Generator) -> Tensor:
+    """Return each row's cluster. The clusters are numbered with no gaps."""
+    centres, ones = points[rng.permutation(len(points))[:n_centres]], points.new_ones(len(points))
+    for _ in range(_N_STEPS):
+        centres, sizes = class_means(points, _nearest(points, centres), ones, len(centres))
+        centres = centres[sizes >= _FEWEST_ROWS]
+    clusters = _nearest(points, centres)
+    is_large = torch.bincount(clusters, minlength=len(centres)) >= _FEWEST_ROWS
+    strays = ~is_large[clusters]
+    clusters = (is_large.cumsum(0) - 1)[clusters]
+    clusters[strays] = _nearest(points[strays], centres[is_large])
+    return clusters
+
+
+def _nearest(points: Tensor, centres: Tensor) -> Tensor:
+    partial = torch.addmm(centres.square().sum(1), points, centres.T, alpha=-2)
+    return torch.from_numpy(partial.numpy().argmin(axis=1))
+
+
+def distances(points: Tensor, centres: Tensor, views: list[View]) -> list[Tensor]:
+    """Return for each view the rows' distances from the centres; a given one is a single column."""
+    found = []
+    for own, theirs, view in zip(split(points, views), split(centres, views), views, strict=True):
+        if view.metric != Metric.GIVEN:
+            lengths = own.square().sum(1, keepdim=True) + theirs.square().sum(1)
+            own = (torch.addmm(lengths, own, theirs.T, alpha=-2).abs() + _FLOOR).sqrt()
+        found.append(own)
+    return found

@@ -1,0 +1,172 @@
+"""The views of a table's row: its numbers and categories, and each text or photograph."""
+
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from skimbal._inputs import TableReader
+from skimbal._inputs.columns import NGrams, Values
+from skimbal._novelty._centres import Metric, View
+from skimbal._novelty._vocabulary import Vocabulary
+from skimbal._typing import State
+from skimbal._validation import Split
+
+# How far apart the ends of a column's range are, if it has more than two values.
+_RANGE = 1.5
+# How far a value is that training never had, as a gap or in a constant column.
+_NEVER_SEEN = 3.0
+_ONE_HOT_WEIGHT, _VOCABULARY_WEIGHT = 0.7, 0.3
+_MANY_CLASSES = 20
+# Further out than this many ranges, all values are alike.
+_FURTHEST = 1e4
+
+
+class TableViews(nn.Module):
+    """From raw rows, followed by what ``extras`` gives, to points.
+
+    The first view has each amount, scaled by its range and never clipped; whether each category is
+    unknown; and the reader's ranks and one-hot values. Absolute times are left out, since new rows
+    are always later, and so are scores that were learned from the labels. Then come the vectors of
+    texts and photographs, the texts' shares of new n-grams, and how far the best class falls short.
+    """
+
+    amounts: Tensor
+    codes: Tensor
+    #: An amount is ``(value - low) * scales``, up to ``limits``; and a gap is ``fills``.
+    low: Tensor
+    scales: Tensor
+    limits: Tensor
+    fills: Tensor
+    #: The reader's features that are used, and their weights.
+    features: Tensor
+    weights: Tensor
+    #: For each linear model of a text, the places of its score for each class.
+    margins: Tensor
+
+    def __init__(
+        self,
+        reader: TableReader,
+        arrays: dict[str, NDArray],
+        encoded: list[int],
+        vocabularies: dict[int, Vocabulary],
+    ) -> None:
+        """The columns that are ``encoded`` give vectors, and those with a vocabulary a share."""
+        super().__init__()
+        self.reader, self.arrays, self.preprocessing = reader, arrays, reader.features
+        self.encoded, self.vocabularies = encoded, vocabularies
+        for name, array in arrays.items():
+            self.register_buffer(name, torch.tensor(array))
+        widths = [reader.embeddings[j].width for j in encoded]
+        self.n_extras = sum(widths) + len(vocabularies)
+        self.views = [View(len(self.low) + len(self.features), Metric.EUCLIDEAN.value, 1.0)]
+        self.views += [View(width, Metric.ANGULAR.value, 1.0) for width in widths]
+        for j in vocabularies:
+            self.views.append(
+                View(1, Metric.GIVEN.value, _VOCABULARY_WEIGHT if j in encoded else 1.0)
+            )
+        if len(self.margins):  # among a few classes, a low margin is more often doubt than novelty
+            self.views.append(
+                View(1, Metric.GIVEN.value, min(1.0, self.margins.shape[1] / _MANY_CLASSES))
+            )
+        self.views = [view for view in self.views if view.width]
+
+    @classmethod
+    def fit(
+        cls,
+        reader: TableReader,
+        raw: Tensor,
+        series: dict[int, pd.Series],
+        split: Split,
+        n_classes: int,
+    ) -> tuple[Self, Tensor]:
+        """Return the views and the points of some rows. ``series`` has their texts and files."""
+        encoded = [j for j, own in reader.embeddings.items() if not own.is_forgotten]
+        vectors = [_vectors(reader, j, series[j]) for j in encoded]
+        found = {
+            j: Vocabulary.fit(reader.column(j).texts(series[j]), split)
+            for j, ngrams in reader.readings(NGrams).items()
+            if not ngrams.is_forgotten or j in encoded
+        }
+        vocabularies = {j: vocabulary for j, (vocabulary, _) in found.items()}
+        views = cls(
+            reader, _layout(reader, raw) | _margins(reader, n_classes), encoded, vocabularies
+        ).to(raw.device)
+        extras = np.column_stack(
+            [np.empty((len(raw), 0)), *vectors, *(s for _, s in found.values())]
+        )
+        return views, views(torch.cat([raw, torch.from_numpy(extras).to(raw)], dim=1))
+
+    def extras(self, series: list[pd.Series]) -> NDArray:
+        """Return the values that follow a table's raw rows."""
+        parts = [_vectors(self.reader, j, series[j]) for j in self.encoded]
+        for j, vocabulary in self.vocabularies.items():
+            parts.append(vocabulary.unfamiliar(self.reader.column(j).texts(series[j])))
+        return np.column_stack(parts)
+
+    def forward(self, raw: Tensor, features: Tensor | None = None) -> Tensor:
+        raw, extras = raw.tensor_split([raw.shape[1] - self.n_extras], dim=1)
+        values = _values(self.reader, raw, self.amounts, self.codes)
+        scaled = ((values - self.low) * self.scales).minimum(self.limits).maximum(-self.limits)
+        prepared = self.reader.transform(raw).index_select(1, self.features) * self.weights
+        parts = [torch.where(values.isnan(), self.fills, scaled), prepared, extras]
+        if len(self.margins):
+            parts.append(F.softplus(1 - raw[:, self.margins].float().mean(1).amax(1, keepdim=True)))
+        return torch.cat([part.float() for part in parts], dim=1)
+
+    def get_state(self) -> State:
+        buckets = {j: vocabulary.buckets for j, vocabulary in self.vocabularies.items()}
+        return {"arrays": self.arrays, "encoded": self.encoded, "vocabularies": buckets}
+
+    @classmethod
+    def from_state(cls, state: State, reader: TableReader) -> Self:
+        vocabularies = {j: Vocabulary(buckets) for j, buckets in state["vocabularies"].items()}
+        return cls(reader, state["arrays"], state["encoded"], vocabularies)
+
+
+def _vectors(reader: TableReader, column: int, series: pd.Series) -> NDArray:
+    values = Values.to_read(series)
+    return reader.embeddings[column].vectors(values)[values.inverse]
+
+
+def _values(reader: TableReader, raw: Tensor, amounts: Tensor, codes: Tensor) -> Tensor:
+    known = reader.features.without_sentinels(raw).index_select(1, amounts)
+    return torch.cat([known, (raw.index_select(1, codes) < 0).to(raw)], dim=1)
+
+
+def _margins(reader: TableReader, n_classes: int) -> dict[str, NDArray]:
+    places = [t.places for t in reader.texts if t.rule.is_live and len(t.places) == n_classes > 2]
+    return {"margins": np.array(places, dtype=np.int64).reshape(len(places), n_classes)}
+
+
+def _layout(reader: TableReader, raw: Tensor) -> dict[str, NDArray]:
+    """Choose the values and features of the first view, and their scales."""
+    amounts, codes = reader.steady_places(raw.shape[1])
+    places = (torch.from_numpy(own).to(raw.device) for own in (amounts, codes))
+    values = _values(reader, raw, *places).numpy(force=True)
+    low, high = (np.nan_to_num(ends.reduce(values)) for ends in (np.fmin, np.fmax))
+    # Any change in a constant column, beyond the rounding of float32, reaches the limit.
+    is_constant, rounding = high == low, 1e-4 * np.abs(low) + 1e-30
+    has_more_values = ((values > low) & (values < high)).any(axis=0)
+    scales = np.where(has_more_values, _RANGE, 1) / np.where(is_constant, rounding, high - low)
+    is_gap = np.isnan(values)
+    means = np.where(is_gap, 0, values - low).sum(axis=0) / np.maximum((~is_gap).sum(axis=0), 1)
+
+    table = reader.features
+    sources, first = table.sources.numpy(force=True), len(table.numeric)
+    features = first + np.flatnonzero(np.isin(sources[first:], np.r_[amounts, codes]))
+    is_rank = features < first + len(table.ranked)
+    return {
+        "amounts": amounts,
+        "codes": codes,
+        "low": low,
+        "scales": scales,
+        "limits": np.where(is_constant, _NEVER_SEEN, _RANGE * _FURTHEST),
+        "fills": np.where(is_gap.any(axis=0), means * scales, -_NEVER_SEEN),
+        "features": features,
+        "weights": np.where(is_rank, 1, _ONE_HOT_WEIGHT).astype(np.float32),
+    }

@@ -20,6 +20,7 @@ def arguments(description, parts):
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--validation", action="store_true", help="score on validation rows")
     parser.add_argument("--seeds", type=int, default=1, help="how many seeds to average over")
+    parser.add_argument("--cache", type=Path, help="a cache_dir, for the parts that time nothing")
     args = parser.parse_args()
     args.parts = [parts[name] for name in args.parts or parts]
     return args

@@ -74,11 +74,11 @@ class Probe:
         return self.head.classes_[(proba / self.prior).argmax(axis=1)]
 
 
-def compare(models, *splits):
+def compare(models, splits):
     header("model", "balanced accuracy", "fit (s)")
     for name, make in models.items():
         results = []
-        for X, y, X_test, y_test in splits:
+        for X, y, X_test, y_test in splits():
             model, seconds = timed(make().fit, X, y)
             results.append((100 * mean_balanced_accuracy(y_test, model.predict(X_test)), seconds))
         row(name, f"{np.mean(results, axis=0)[0]:.2f}", np.mean(results, axis=0)[1])
@@ -90,39 +90,41 @@ def cifar(args):
     if args.validation:
         X, y = X[~test], y[~test]
         test = pd.Series(y).groupby(y).cumcount().to_numpy() % 5 == 2
-    compare(OURS | {"probe, 112 px": lambda: Probe(112)}, (X[~test], y[~test], X[test], y[test]))
+    compare(
+        OURS | {"probe, 112 px": lambda: Probe(112)},
+        lambda: [(X[~test], y[~test], X[test], y[test])],
+    )
+
+
+def tile_splits(args):
+    """Yield three splits by tile. Only these know which photographs show one tile."""
+    table = pd.read_csv(args.data / "photos/tiles.csv")
+    folds = StratifiedGroupKFold(3, shuffle=True, random_state=0)
+    if args.validation:
+        table = table.iloc[next(folds.split(table, table.label, table.tile))[0]]
+    with tempfile.TemporaryDirectory() as scratch:
+        zipfile.ZipFile(args.data / "photos/tiles.zip").extractall(scratch)
+        X = np.array([str(Path(scratch, file)) for file in table.file])
+        y = table.label.to_numpy(str)
+        for train, test in folds.split(X, y, table.tile):
+            yield X[train], y[train], X[test], y[test]
 
 
 def tiles(args):
-    """Only the outer folds know which photographs show one tile."""
-    table, folds = (
-        pd.read_csv(args.data / "photos/tiles.csv"),
-        StratifiedGroupKFold(3, shuffle=True, random_state=0),
-    )
-    if args.validation:
-        table = table.iloc[next(folds.split(table, table.label, table.tile))[0]]
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        zipfile.ZipFile(args.data / "photos/tiles.zip") as archive,
-    ):
-        archive.extractall(scratch)
-        X, y = (
-            np.array([str(Path(scratch, file)) for file in table.file]),
-            table.label.to_numpy(str),
-        )
-        splits = [(X[a], y[a], X[b], y[b]) for a, b in folds.split(X, y, table.tile)]
-        compare(OURS | {"probe, 224 px": lambda: Probe(224, maximum=True)}, *splits)
+    compare(OURS | {"probe, 224 px": lambda: Probe(224, maximum=True)}, lambda: tile_splits(args))
 
 
 def clothes(args):
     plain = {"prior": "balanced", "augment": "auto", "random_state": 0}
     peers = {"one such CNN, plain training, at the prior": lambda: presets.cross_entropy(**plain)}
-    compare(OURS | peers | {"probe, 112 px": lambda: Probe(112)}, fashion_lt(args.validation))
+    compare(
+        OURS | peers | {"probe, 112 px": lambda: Probe(112)}, lambda: [fashion_lt(args.validation)]
+    )
 
 
 def faces(args):
     models = {"DCLClassifier": OURS["DCLClassifier"], "probe, 112 px": lambda: Probe(112)}
-    compare(models, celeba(args.data, args.validation)[:4])
+    compare(models, lambda: [celeba(args.data, args.validation)[:4]])
 
 
 if __name__ == "__main__":

@@ -14,17 +14,17 @@ from samples import blobs, pictures, quick, small_module
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
+from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import average_precision_score
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
-from sklearn.tree import ExtraTreeClassifier
 
 from skimbal import CostSensitiveSVC, DCLClassifier, TripletFeatureExtractor, presets
 from skimbal._decisions import fit_weights
 from skimbal._members import Forest
 from skimbal._members._boosting_steps import boost
-from skimbal._members._extra_trees import as_flat_tree
-from skimbal._members._forest import flatten, share_equal_leaves
+from skimbal._members._extra_trees_steps import grow_tree
+from skimbal._members._forest import Tree, flatten, share_equal_leaves
 from skimbal._members._ngram_steps import fit_linear_svms
 
 
@@ -59,15 +59,61 @@ def test_many_classes_are_learned_from_a_few_rows_each():
     assert model.score(X[1000:], y[1000:]) > 0.85
 
 
-@given(n_rows=st.integers(1, 600), n_classes=st.integers(1, 4), seed=st.integers(0, 99))
-def test_the_compiled_walk_matches_scikit_learns(n_rows, n_classes, seed):
+def grown(X, y, weights, n_tried, smallest_leaf, rng):
+    rows, columns = np.argsort(y).astype(np.uint32), np.arange(X.shape[1])
+    settings = y.max() + 1, n_tried, smallest_leaf, rng
+    return Tree(*grow_tree(X.T.copy(), y, weights, rows, columns, *settings))
+
+
+def slow_walk(tree, row):
+    """Return the number of the leaf that a row reaches."""
+    node = 0
+    while (column := tree.nodes[node, 0]) >= 0:
+        node = tree.nodes[node, 1] + (row[column] > tree.thresholds[node])
+    return tree.nodes[node, 1]
+
+
+@given(n_rows=st.integers(1, 300), n_classes=st.integers(1, 4), seed=st.integers(0, 99))
+def test_the_compiled_walk_matches_a_walk_row_by_row(n_rows, n_classes, seed):
     rng = np.random.default_rng(seed)
     X, new = (rng.normal(size=(n, 3)).astype("f4") for n in (80, n_rows))
-    tree = ExtraTreeClassifier(min_samples_leaf=2, random_state=0).fit(X, np.arange(80) % n_classes)
-    forest = Forest(
-        **share_equal_leaves(flatten([[as_flat_tree(tree, np.arange(3), n_classes)] * 2]))
-    )
-    assert_allclose(forest(torch.from_numpy(new))[:, 0], tree.predict_proba(new), atol=1e-6)
+    trees = [grown(X, np.arange(80) % n_classes, np.ones(80), 2, 2, rng) for _ in range(2)]
+    forest = Forest(**share_equal_leaves(flatten([trees])))
+    slow = np.mean([[tree.leaves[slow_walk(tree, row)] for row in new] for tree in trees], axis=0)
+    assert_allclose(forest(torch.from_numpy(new))[:, 0], slow, atol=1e-6)
+
+
+@given(n_classes=st.integers(1, 4), smallest_leaf=st.integers(1, 3), seed=st.integers(0, 99))
+def test_an_extra_trees_leaves_hold_the_shares_of_their_rows(n_classes, smallest_leaf, seed):
+    rng = np.random.default_rng(seed)
+    X = np.c_[rng.integers(3, size=(60, 2)), np.zeros((60, 5)), rng.normal(size=60)].astype("f4")
+    y, weights = np.arange(60) % n_classes, rng.uniform(0.1, 2, 60)
+    tree = grown(X, y, weights, 2, smallest_leaf, rng)
+    reached = np.array([slow_walk(tree, row) for row in X])
+    for leaf, shares in enumerate(tree.leaves):
+        masses = np.bincount(y, weights * (reached == leaf))
+        assert_allclose(shares, masses / masses.sum(), atol=1e-6)
+        assert (reached == leaf).sum() >= smallest_leaf
+        assert smallest_leaf > 1 or shares.max() == 1  # constant columns stop no split
+
+
+def test_extra_trees_vote_as_scikit_learns_do():
+    rng = np.random.default_rng(0)
+    X, new = (rng.normal(size=(n, 5)).astype("f4") for n in (100, 200))
+    y, weights = np.digitize(X[:, 0] + X[:, 1] ** 2, [0, 1.5]), rng.uniform(0.1, 2, 100)
+    ours = Forest(**flatten([[grown(X, y, weights, 3, 2, rng) for _ in range(2000)]]))
+    settings = {"criterion": "entropy", "max_features": 3, "min_samples_leaf": 2}
+    theirs = ExtraTreesClassifier(400, random_state=0, **settings).fit(X, y, weights)
+    difference = ours(torch.from_numpy(new))[:, 0].numpy() - theirs.predict_proba(new)
+    assert np.abs(difference).mean() < 0.015  # two of its own forests differ by about as much
+
+
+def test_a_large_batch_gets_the_ranks_that_its_rows_get_in_small_ones():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=(3000, 2)), rng.poisson(2, (3000, 2))]
+    X[::7, 0] = np.nan
+    reader, raw = quick().fit(X[:200], X[:200, 1] > 1).net_.reader, torch.from_numpy(X)
+    assert torch.equal(reader.transform(raw), torch.cat([*map(reader.transform, raw.split(100))]))
 
 
 def slow_boosting(bins, y, weights, n_classes, n_trees, depth, penalty):
@@ -100,7 +146,7 @@ def slow_boosting(bins, y, weights, n_classes, n_trees, depth, penalty):
 def test_boosting_matches_a_search_of_all_splits(n_classes, depth, seed):
     rng = np.random.default_rng(seed)
     bins, y = rng.integers(5, size=(90, 3), dtype=np.uint8), rng.integers(n_classes, size=90)
-    weights, columns = rng.uniform(0.5, 2, 90), np.tile(np.arange(3), (3, 1))
+    weights, columns = rng.uniform(0.5, 2, 90), np.tile(np.uint32([0, 1, 2]), (3, 1))
     start = np.zeros(n_classes, dtype=np.float32)
     trees = boost(bins, y, weights, np.ones(90), start, columns, depth, 0.5, 2.0, rng)
     logits = 0

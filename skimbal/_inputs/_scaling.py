@@ -13,7 +13,8 @@ _CLIP = 3.0
 _MOST_AMOUNTS = 128
 # Wider tables, such as embeddings, get no ranks.
 _MOST_RANKED = 256
-_N_KNOTS = 63
+_N_KNOTS = 2**6 - 1
+_MANY_VALUES = 8192
 
 
 class TableFeatures(nn.Module):
@@ -138,15 +139,24 @@ class TableFeatures(nn.Module):
 
     def _ranks(self, columns: Tensor) -> Tensor:
         columns = columns.maximum(self.knots[:, :1]).minimum(self.knots[:, -1:]).contiguous()
-        if torch.onnx.is_in_onnx_export():  # ONNX has no binary search
-            place = (columns[..., None] > self.knots[:, None]).sum(-1)
-        else:
-            place = torch.searchsorted(self.knots, columns)
-        place = (place - 1).clamp(0, _N_KNOTS - 2)
+        place = (_count_below(self.knots, columns) - 1).clamp(0, _N_KNOTS - 2)
         start, rank, slope = (
             part.gather(1, place) for part in (self.knots, self.ranks, self.slopes)
         )
         return _without_gaps(rank + (slope * (columns - start)).float())
+
+
+def _count_below(knots: Tensor, columns: Tensor) -> Tensor:
+    """Return how many of its column's knots are below each value."""
+    if torch.onnx.is_in_onnx_export():  # ONNX has no binary search
+        return (columns[..., None] > knots[:, None]).sum(-1)
+    if not columns.is_cpu or columns.numel() < _MANY_VALUES:
+        return torch.searchsorted(knots, columns)
+    # A binary search for all values at once has no branch to mispredict, and takes half the time.
+    count = torch.zeros_like(columns, dtype=torch.int64)
+    for step in (2**power for power in reversed(range(_N_KNOTS.bit_length()))):
+        count.add_(columns > knots[:, step - 1 :].gather(1, count), alpha=step)
+    return count
 
 
 def _without_gaps(x: Tensor) -> Tensor:

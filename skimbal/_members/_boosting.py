@@ -75,6 +75,7 @@ def _boost(task: Task, edges: NDArray, bins: NDArray, model: int, attribute: int
 
     n_columns = int(np.clip(_COLUMN_SHARE * bins.shape[1], _FEWEST_COLUMNS, _MOST_COLUMNS))
     columns = np.stack([task.draw_columns(model, n_columns, rng) for _ in range(_N_TREES)])
+    columns = columns.astype(np.uint32)
     depth = min(2 + int(np.ceil(np.log2(task.sizes[attribute]))), 6)
     start = np.log(np.maximum(masses, 1e-12)).astype(np.float32)
     features, split_bins, leaves = boost(

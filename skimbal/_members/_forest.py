@@ -73,10 +73,10 @@ class Forest(Member):
     def _walk(self, x: Tensor, attribute: int) -> Tensor:
         from skimbal._members._traversal import add_leaves
 
-        X, roots = x.contiguous().numpy(force=True), self.roots[attribute]
+        by_column, roots = x.T.contiguous().numpy(force=True), self.roots[attribute]
         arrays = [part.numpy() for part in (roots, self.nodes, self.thresholds, self.leaves)]
-        out = np.zeros((len(X), self.leaves.shape[1]), dtype=np.float32)
-        add_leaves(X, *arrays, out)
+        out = np.zeros((len(x), self.leaves.shape[1]), dtype=np.float32)
+        add_leaves(by_column, *arrays, out)
         return torch.from_numpy(out / len(roots)).to(x.device)
 
     def _walk_in_onnx(self, x: Tensor, attribute: int) -> Tensor:

@@ -4,19 +4,21 @@ A tensor is on the card when its storage has a mark. As on a real card,
 
 - tensors of two devices do not mix, and NumPy cannot read the card;
 - a copy to the CPU with ``non_blocking=True`` lands only when the host next waits for the card;
-- a forked process cannot use the card.
+- a forked process cannot use the card;
+- a CUDA graph repeats its kernels without Python, and its capture allows no transfer.
 
 The rules hold in the thread that plugged the card in. It says nothing about speed, memory, TF32,
-CUDA's own kernels and random numbers, CUDA graphs or NCCL.
+CUDA's own kernels and random numbers, streams or NCCL.
 """
 
 import os
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from skimbal import _device
 
@@ -62,6 +64,50 @@ def _refuse_two_devices(name):
     raise RuntimeError(f"Expected all tensors to be on the same device, but {name} got two.")
 
 
+def _refuse_in_capture():
+    raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+
+
+class PretendGraph(TorchDispatchMode):
+    """Notes each kernel with its very arguments, and can run them all again."""
+
+    def __init__(self):
+        super().__init__()
+        self.kernels, self.earlier_values = [], {}
+
+    def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if kernel.namespace == "profiler":
+            return kernel(*args, **kwargs)
+        if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(kernel.tags):
+            _refuse_in_capture()
+        for storage in (tensor.untyped_storage() for tensor in tensors_in((args, kwargs))):
+            if storage not in self.earlier_values:
+                self.earlier_values[storage] = storage.clone()
+        result = kernel(*args, **kwargs)
+        if not kernel.is_view:
+            self.kernels.append((kernel, args, kwargs, tensors_in(result)))
+        return result
+
+    @contextmanager
+    def capture(self):
+        """A capture runs nothing, so whatever the kernels changed is put back."""
+        with torch.random.fork_rng(devices=[]), self:
+            yield
+        for storage, values in self.earlier_values.items():
+            storage.copy_(values)
+
+    def replay(self):
+        with torch.no_grad(), torch._C.DisableTorchFunction():
+            for kernel, args, kwargs, outputs in self.kernels:
+                results = tensors_in(kernel(*args, **kwargs))
+                for output, result in zip(outputs, results, strict=True):
+                    output.untyped_storage().copy_(result.untyped_storage())
+
+    def reset(self):
+        self.kernels = None
+
+
 class PretendCard(TorchFunctionMode):
     """Sees every call to Torch while it is plugged in, and applies a card's rules."""
 
@@ -70,7 +116,7 @@ class PretendCard(TorchFunctionMode):
     def __init__(self):
         super().__init__()
         self._process, self._patches = os.getpid(), ExitStack()
-        self._copies_under_way = []
+        self._copies_under_way, self._is_capturing = [], False
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = function.__name__, dict(kwargs or {})
@@ -138,6 +184,8 @@ class PretendCard(TorchFunctionMode):
 
     def _move(self, tensor, to_card, non_blocking=False, copy=False, **options):
         from_card = _is_on_card(tensor)
+        if self._is_capturing and to_card != from_card:
+            _refuse_in_capture()
         moved = tensor.to(CPU, copy=copy or to_card != from_card, **options)
         if to_card or from_card:
             self._check_process()
@@ -153,9 +201,16 @@ class PretendCard(TorchFunctionMode):
 
     def synchronize(self, device=None):
         """Let the copies to the CPU land."""
+        if self._is_capturing:
+            _refuse_in_capture()
         while self._copies_under_way:
             buffer, values = self._copies_under_way.pop()
             buffer.copy_(values)
+
+    @contextmanager
+    def _capture(self, graph, **options):
+        with mock.patch.object(self, "_is_capturing", True), graph.capture():
+            yield
 
     def _pin(self, tensor):
         if _is_on_card(tensor):
@@ -169,6 +224,8 @@ class PretendCard(TorchFunctionMode):
             return created.clone() if _is_on_card(created) else created
         self._check_process()
         self._check_operands("a new tensor", [], kwargs)
+        if self._is_capturing and function is torch.tensor:
+            _refuse_in_capture()
         created = function(*args, **kwargs | {"device": CPU})
         may_share_memory = function in (torch.as_tensor, torch.asarray)
         return _put_on_card(created.clone() if may_share_memory else created)
@@ -187,6 +244,8 @@ class PretendCard(TorchFunctionMode):
             raise RuntimeError("indices should be either on cpu or on the indexed tensor's device.")
         if arrays and any(t.ndim and _is_on_card(t) != on_card for t in tensors_in(values)):
             _refuse_two_devices("index_put")
+        if self._is_capturing and not all(isinstance(a, Tensor) and _is_on_card(a) for a in arrays):
+            _refuse_in_capture()
         result = function(tensor, index, *values)
         return _put_on_card(result) if on_card else result
 
@@ -194,11 +253,16 @@ class PretendCard(TorchFunctionMode):
         """Make Torch report one card, with 16 GB free and no fast bfloat16."""
         begin_autocast, is_autocast_enabled = torch.autocast.__init__, torch.is_autocast_enabled
         generator, export = torch.Generator(), torch.onnx.export
+        group = torch.optim.Optimizer._group_tensors_by_device_and_dtype
 
         def export_without_rules(module, examples, **options):
             assert not any(t.is_cuda for t in [*module.parameters(), *module.buffers(), *examples])
             with self.unplugged():  # the tracer has pretend tensors of its own
                 return export(module, examples, **options)
+
+        def group_by_device(lists, **options):
+            device = lists[0][0].device  # Torch's own grouping sees where the values really are
+            return {(device, key[1]): own for key, own in group(lists, **options).items()}
 
         replacements = {
             "torch.cuda.is_available": lambda: True,
@@ -208,12 +272,19 @@ class PretendCard(TorchFunctionMode):
             "torch.cuda.mem_get_info": lambda device=None: (2**34, 2**34),
             "torch.cuda.synchronize": self.synchronize,
             "torch.cuda.is_current_stream_capturing": lambda: False,
+            "torch.cuda.CUDAGraph": PretendGraph,
+            "torch.cuda.graph": self._capture,
+            "torch.cuda.device": nullcontext,
+            "torch.cuda.stream": nullcontext,
+            "torch.cuda.Stream": mock.Mock(),
+            "torch.cuda.current_stream": mock.Mock(),
             "torch.cuda.default_generators": (generator,),
             "torch.cuda.get_rng_state": lambda device: generator.get_state(),
             "torch.cuda.set_rng_state": lambda state, device: generator.set_state(state),
             "torch.accelerator.current_accelerator": lambda check_available=False: None,
             "torch.autocast.__init__": lambda own, _, *a, **k: begin_autocast(own, "cpu", *a, **k),
             "torch.is_autocast_enabled": lambda kind="cpu": is_autocast_enabled("cpu"),
+            "torch.optim.Optimizer._group_tensors_by_device_and_dtype": group_by_device,
             "torch.onnx.export": export_without_rules,
         }
         for target, replacement in replacements.items():

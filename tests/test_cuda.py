@@ -62,30 +62,15 @@ for m in model, skimbal.load("saved"):
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=hidden, check=True)
 
 
-@each_neural
-@pytest.mark.parametrize("data", [blobs, pictures])
-def test_a_graph_trains_as_plain_steps_do(cls, data, monkeypatch):
-    replays, replay = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
-    X, y = data((100, 21))
-    model = quick(cls, device="cuda", batch_size=16, max_epochs=4, precision="float32")
-    model.set_params(optimizer="sgd", lr=0.001)
-    monkeypatch.setenv("SKIMBAL_CUDA_GRAPHS", "1")
-    captured = model.fit(X, y).history_[:, "train_loss"]
-    monkeypatch.delenv("SKIMBAL_CUDA_GRAPHS")
-    assert replays
-    assert_allclose(captured, model.fit(X, y).history_[:, "train_loss"], rtol=0.02, atol=1e-3)
-
-
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 @each_neural
 def test_a_step_never_waits_for_the_device(cls, monkeypatch):
     step = Net.train_step
 
-    def strict(*args):
+    def strict(*args, **options):
         torch.cuda.set_sync_debug_mode("error")
         try:
-            return step(*args)
+            return step(*args, **options)
         finally:
             torch.cuda.set_sync_debug_mode("default")
 

@@ -237,7 +237,7 @@ def test_a_whole_step_runs_on_meta_tensors(cls, data, monkeypatch):
             iterate(copy.deepcopy(rows), 16, torch.device("meta"), rows.targets(), rows.y)
         )
         augment = get_augmentation(net.config.augment, rows.shape[1:])
-        stepped.extend(twin.train_step((augment(x, 0.1) if augment else x, *labels), rows, None))
+        stepped.extend(twin.train_step(augment(x, 0.1) if augment else x, *labels))
         return fit_loop(net, rows, **options)
 
     monkeypatch.setattr(Net, "fit_loop", also_on_meta)

@@ -21,7 +21,7 @@ from sentence_models import prose
 from sklearn.base import clone
 from skorch.callbacks import EarlyStopping, EpochScoring, GradientNormClipping
 from torch import nn
-from torch.optim.lr_scheduler import CosineAnnealingLR
+from torch.optim.lr_scheduler import CosineAnnealingLR, OneCycleLR
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import TensorDataset
 
@@ -246,8 +246,9 @@ class DrawsOnTheCpu(TorchFunctionMode):
 
 
 @pytest.fixture
-def assert_learned_alike(card):
+def assert_learned_alike(card, monkeypatch):
     """Gives the check of two fits. A real card rounds differently, which training magnifies."""
+    monkeypatch.setenv("SKIMBAL_CUDA_GRAPHS", "0")  # a graph cannot draw on the CPU
     with DrawsOnTheCpu():
         yield assert_correlated if card.is_real else assert_same
 
@@ -365,6 +366,84 @@ def test_the_papers_and_a_researchers_own_parts(recipe, assert_learned_alike):
     (X, y), model = blobs((90, 30, 20)), RECIPES[recipe]
     found = results(clone(model).set_params(device="cuda").fit(X, y), X)
     assert_learned_alike(found, results(on_cpu(model).fit(X, y), X))
+
+
+@pytest.fixture
+def replays(card, monkeypatch):
+    """Gives a list that grows with each replay of a CUDA graph, which even short epochs use."""
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    monkeypatch.setattr("skimbal._training._graphs._FEWEST_STEPS", 2)
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    return replays
+
+
+PORTRAITS = {"backbone": "resnet10t", "pretrained": False, "n_members": 1}
+PORTRAITS |= {"backbone__n_levels": 2, "backbone__grid": 3, "optimizer": "sgd", "lr": 1e-4}
+REPLAYED = {
+    "table": (dcl(blend=None, backbone__dropout=0.1), table),
+    "attributes": (dcl(blend=None, loss="ldam", loss_scheduler="composite"), attributes),
+    "torch-layers": (dcl(backbone=small_module(norm=True), optimizer="adam", blend=None), table),
+    "cnn": (dcl(**SCRATCH, backbone__width=4), images),
+    "resnet": (dcl(**PORTRAITS), images),
+    "triplets": (triplets(blend=None), table),
+    "two-stages": (short(presets.triplet_cssvm)["feat"], table),
+    "thawed": (RECIPES["abn"], table),
+}
+
+
+@pytest.mark.parametrize("case", REPLAYED)
+def test_a_graph_trains_as_plain_steps_do(case, replays, monkeypatch, tmp_path):
+    model, data = REPLAYED[case]
+    (X, y), model = data(tmp_path), clone(model).set_params(device="cuda")
+    found = results(model.set_params(batch_size=len(y) // 4 - 1).fit(X, y), X)
+    assert replays
+    replays.clear()
+    monkeypatch.setenv("SKIMBAL_CUDA_GRAPHS", "0")
+    assert_same(found, results(model.fit(X, y), X))
+    assert not replays
+
+
+class Doubling(nn.Module):
+    def forward(self, x):
+        return 2 * x
+
+
+class OwnLoss(skimbal.losses.CrossEntropy):
+    pass
+
+
+def hooked(module):
+    module.register_forward_hook(lambda module, inputs, output: None)
+    return module
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"backbone": nn.Sequential(small_module(), Doubling())},
+        {"backbone": hooked(small_module())},
+        {"backbone": nn.BatchNorm1d(5, momentum=None)},
+        {"loss": OwnLoss()},
+        {"optimizer": torch.optim.RMSprop},
+        {"lr_scheduler": OneCycleLR},
+        {"callbacks": [GradientNormClipping(1)]},
+    ],
+    ids=lambda params: next(iter(params)),
+)
+def test_a_step_that_may_need_python_is_not_replayed(params, replays):
+    dcl(device="cuda", batch_size=32, blend=None, **params).fit(*blobs())
+    assert not replays
+
+
+def test_a_user_may_vouch_for_her_module(replays, monkeypatch):
+    model = dcl(device="cuda", batch_size=32, blend=None, backbone=Doubling())
+    monkeypatch.setenv("SKIMBAL_CUDA_GRAPHS", "1")
+    model.fit(*blobs())
+    assert replays
+    monkeypatch.setenv("SKIMBAL_CUDA_GRAPHS", "yes")
+    with pytest.raises(ValueError, match="SKIMBAL_CUDA_GRAPHS must be"):
+        model.fit(*blobs())
 
 
 @pytest.mark.parametrize("case", ["dcl-frame", "dcl-frozen", "dcl-dataset", "features-images"])

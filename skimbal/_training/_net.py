@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,9 +28,9 @@ from skimbal._training._batches import Rows, batch_sizes, iterate
 from skimbal._training._checkpoints import read_checkpoint, write_checkpoint
 from skimbal._training._config import TrainConfig
 from skimbal._training._distributed import ProcessGroup
-from skimbal._training._graphs import CudaGraph, wants_graphs
+from skimbal._training._graphs import ReplayedStep, should_replay
 from skimbal._training._inference import collect
-from skimbal._training._learning_rate import build_schedule, rehearse_schedule
+from skimbal._training._learning_rate import TorchSchedule, build_schedule, rehearse_schedule
 from skimbal._training._objective import Objective
 from skimbal._training._optimizers import build_optimizer
 from skimbal._training._weights import TrainingState
@@ -164,16 +165,17 @@ class Net(NeuralNet):
         rows = train[self.criterion_.draw(train, self._n_draws(train), rng)]
         datasets = {"dataset_train": rows, "dataset_valid": valid}
         self.notify("on_epoch_begin", **datasets)
-        self.history[-1].update(schedules)
+        record = self.history[-1]
+        record.update(schedules)
 
         sizes, losses = batch_sizes(len(rows), self.batch_size), []
         augment = get_augmentation(config.augment, rows.shape[1:])
         parameters = list(self.module_.parameters())
         work = self.batch_size * sum(p.numel() for p in parameters if p.requires_grad)
         tiny = len(rows.shape) == 2 and rows.reader is not None and work < _WORTH_THREADS
-        graphed = wants_graphs(device) and self.group.size == 1 and not self.watched_
-        graphed = graphed and self.criterion_.has_static_shapes
-        graph = None
+        step: Callable[..., Tensor] = partial(self.train_step, encoded=rows.encoded)
+        if device.type == "cuda" and self._replays(len(sizes)):
+            step = ReplayedStep(step, self.optimizer_)
         batches = iterate(rows, self.batch_size, device, rows.targets(), rows.y)
         with (
             seeded(int(rng.integers(2**62)), device),
@@ -184,11 +186,8 @@ class Net(NeuralNet):
                 done = state.epoch + (i + 0.5) / len(sizes)
                 self.schedule_.begin_step(done / self.max_epochs)
                 x = augment(x, done / self.max_epochs) if augment else x
-                if graphed and graph is None:
-                    graph = CudaGraph(lambda *b: self._backward(b, rows), self.module_, x, target)
-                whole = len(x) == sizes[0]
-                losses.append(self.train_step((x, target, y), rows, graph if whole else None))
-                self.history[-1]["lr"] = self.optimizer_.param_groups[0]["lr"]
+                losses.append(step(x, target, y))
+                record["lr"] = self.optimizer_.param_groups[0]["lr"]
                 self.schedule_.end_step()
                 state.update_average(parameters, config.averaging)
                 bar.update(done - bar.n)
@@ -196,16 +195,22 @@ class Net(NeuralNet):
         self._record_training(torch.stack(losses).double().numpy(force=True), sizes)
         return datasets
 
-    def train_step(self, batch: tuple[Tensor, ...], rows: Rows, graph: CudaGraph | None) -> Tensor:
+    def _replays(self, n_steps: int) -> bool:
+        """Say whether an epoch's steps run as a CUDA graph, in which no Python runs."""
+        # Torch's schedulers may change any of the optimizer's numbers, not only its rates.
+        if self.watched_ or self.group.size > 1 or isinstance(self.schedule_, TorchSchedule):
+            return False
+        parts = [*self.module_.modules(), getattr(self.criterion_, "loss", self.criterion_)]
+        return self.criterion_.has_static_shapes and should_replay(parts, self.optimizer_, n_steps)
+
+    def train_step(self, x: Tensor, target: Tensor, y: Tensor, encoded: bool = False) -> Tensor:
         """Take one optimizer step, and return the losses, still on the device."""
-        x, target, y = batch
         if self.watched_:
             self.notify("on_batch_begin", batch=(x, y), training=True)
-        if graph is None:
-            outputs = self.infer(x, encoded=rows.encoded)
-            losses = self.get_loss(outputs, target)
-            losses[0].backward()
-        values = graph(x, target) if graph else torch.stack([loss.detach() for loss in losses])
+        outputs = self.infer(x, encoded)
+        losses = self.get_loss(outputs, target)
+        losses[0].backward()
+        values = torch.stack([loss.detach() for loss in losses])
         if self.group.size > 1:
             self.group.average([p.grad for p in self.module_.parameters() if p.grad is not None])
         if self.watched_:
@@ -218,11 +223,6 @@ class Net(NeuralNet):
         if self.watched_:
             self._end_batch("train", (x, y), outputs[0].detach(), values[0])
         return values
-
-    def _backward(self, batch: tuple[Tensor, ...], rows: Rows) -> Tensor:
-        losses = self.get_loss(self.infer(batch[0], encoded=rows.encoded), batch[1])
-        losses[0].backward()
-        return torch.stack([loss.detach() for loss in losses])
 
     def infer(self, x: Tensor, encoded: bool = False) -> tuple[Tensor, ...]:
         if self.config.precision == "float32":

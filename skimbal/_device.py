@@ -6,13 +6,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
-
-Module = TypeVar("Module", bound=nn.Module)
 
 CPU = torch.device("cpu")
 _GENERATORS = threading.RLock()
@@ -90,7 +88,7 @@ def prediction_device(device: str | torch.device) -> torch.device:
     return resolve_device(device if present else "auto")
 
 
-def on_device(module: Module, device: torch.device) -> Module:
+def on_device[Module: nn.Module](module: Module, device: torch.device) -> Module:
     """Return a fitted module that is on the CPU, or its copy on a card, which is made once.
 
     The original stays where a forked process can read it. It must not change afterwards.

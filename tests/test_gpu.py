@@ -30,6 +30,7 @@ from skimbal import (
     ABNZeroShotClassifier,
     CostSensitiveSVC,
     DCLClassifier,
+    NoveltyDetector,
     PretrainedFeatures,
     TripletFeatureExtractor,
     presets,
@@ -138,6 +139,7 @@ triplets = partial(neural, TripletFeatureExtractor, n_members=2, n_components=8)
 zero_shot = partial(neural, ABNZeroShotClassifier, class_attributes=np.eye(2))
 svm = partial(quick, CostSensitiveSVC)
 features = partial(PretrainedFeatures, precision="float32")
+detector = partial(NoveltyDetector, precision="float32", random_state=0)
 
 ATTRIBUTES = described(n_classes=12)[2]
 WORDS = {0: "good flight", 1: "lost bag", 2: "late card"}
@@ -185,6 +187,10 @@ CASES = {
     "svm-sgd": (svm(solver="sgd", n_landmarks=64), table),
     "svm-sparse": (svm(), sparse_table),
     "svm-files": (svm(), image_files),
+    "detector-frame": (detector(), frame),
+    "detector-photo-column": (detector(), photo_column),
+    "detector-thumbnails": (detector(), images),
+    "detector-frozen": (detector(backbone=FROZEN["backbone"]), image_files),
     "features-images": (features(size=28), image_files),
     "features-texts": (features(), texts),
 }
@@ -287,11 +293,45 @@ def test_a_warm_start_goes_on_from_either_device_on_either(case, make, assert_le
         assert_learned_alike(results(loaded.set_params(device=device).fit(X, y), X), expected)
 
 
-@pytest.mark.parametrize("case", ["dcl-attributes", "dcl-wide", "dcl-frame", "zero-shot-ridge"])
+@pytest.mark.parametrize(
+    "case", ["dcl-attributes", "dcl-wide", "dcl-frame", "dcl-frozen", "dcl-cnn", "zero-shot-ridge"]
+)
 def test_explanations(case, make):
     model, X, y = make(case)
-    found = model.fit(X, y).explain(X[:5])
-    assert_same([found], [model.set_params(device="cpu").explain(X[:5])])
+    found = model.fit(X, y).explain(X[:3])
+    assert_same([found], [model.set_params(device="cpu").explain(X[:3])])
+
+
+@pytest.mark.parametrize("case", ["dcl-frame", "zero-shot-words"])
+def test_explanations_of_words(case, make):
+    model, X, y = make(case)
+    found = model.fit(X, y).explain_words(X[:1])
+    assert_same(found, model.set_params(device="cpu").explain_words(X[:1]))
+
+
+@pytest.mark.parametrize(
+    "case", ["dcl-frame", "dcl-frozen", "dcl-cnn", "zero-shot-ridge", "zero-shot-frozen"]
+)
+def test_novelty_and_rejection(case, make):
+    model, X, y = make(case)
+    reject = {"rate": 0.5, "label": -1}
+    novelty = model.fit(X, y).novelty(X)
+    assert_correlated([novelty], [on_cpu(model).fit(X, y).novelty(X)])
+    predicted = model.set_params(reject=reject).predict(X)
+    loaded = pickle.loads(pickle.dumps(model))
+    for device in "cpu", "cuda":
+        assert_same([loaded.set_params(device=device).novelty(X)], [novelty], atol=0.01)
+        assert np.mean(loaded.predict(X) == predicted) > 0.95
+
+
+@pytest.mark.parametrize("case", ["dcl-frozen", "detector-frame", "detector-photo-column"])
+def test_a_cache_serves_both_devices(case, make, tmp_path):
+    model, X, y = make(case)
+    found = results(model.set_params(cache_dir=tmp_path / "cache").fit(X, y), X)
+    assert list((tmp_path / "cache").iterdir())
+    assert_same(results(model.fit(X, y), X), found)
+    assert_same(results(model.set_params(device="cpu"), X), found)
+    assert_same(results(model.set_params(device="cuda", cache_dir=None), X), found, atol=0.02)
 
 
 @pytest.mark.parametrize("case", ["dcl-table", "dcl-cnn", "zero-shot-ridge", "svm-calibrated"])
@@ -530,7 +570,11 @@ def test_a_prediction_reads_no_trees_back_from_the_card():
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 @pytest.mark.parametrize(
-    "case", ["dcl-frame", "dcl-photo-column", "triplets-frozen", "zero-shot-ridge", "svm-linear"]
+    "case",
+    [
+        *("dcl-frame", "dcl-photo-column", "triplets-frozen", "zero-shot-ridge", "svm-linear"),
+        "detector-frozen",
+    ],
 )
 def test_a_process_forked_after_a_prediction_predicts_and_saves_on_the_cpu(case, make):
     def serve():

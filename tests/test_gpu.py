@@ -413,6 +413,7 @@ def replays(card, monkeypatch):
     """Gives a list that grows with each replay of a CUDA graph, which even short epochs use."""
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    monkeypatch.setenv("SKIMBAL_CUDA_GRAPHS", "auto")
     monkeypatch.setattr("skimbal._training._graphs._FEWEST_STEPS", 2)
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     return replays

@@ -25,7 +25,7 @@ _STATIC_CODE = (
 
 def should_replay(parts: Iterable[object], optimizer: Optimizer, n_steps: int) -> bool:
     """Say whether to replay an epoch on a card. ``parts`` are the step's layers and its loss."""
-    choice = os.environ.get("SKIMBAL_CUDA_GRAPHS") or "auto"
+    choice = os.environ.get("SKIMBAL_CUDA_GRAPHS") or "0"
     if choice not in ("auto", "0", "1"):
         raise ValueError(f'SKIMBAL_CUDA_GRAPHS must be "auto", "0" or "1"; got {choice!r}.')
     if choice == "0" or n_steps < _FEWEST_STEPS or not _can_be_captured(optimizer):

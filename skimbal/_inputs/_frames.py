@@ -1,12 +1,19 @@
 """The columns of pandas, polars and Arrow frames, and their names."""
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
+
+# pandas turns fewer rows than these into objects sooner than it selects their columns.
+_FEW_ROWS = 64
+_MANY_COLUMNS = 64
+_POLARS_NUMBERS = frozenset(["Float32", "Float64", "Int8", "Int16", "Int32", "Int64"])
 
 
 def is_frame(X: object) -> bool:
@@ -37,6 +44,32 @@ def series_of(X: Any) -> list[pd.Series]:
         return [_from_polars(column) for column in X.get_columns()]
     X = X.toarray() if sparse.issparse(X) else X
     return [pd.Series(column, name=j) for j, column in enumerate(X.T)]
+
+
+def split_numbers(X: Any, kept_apart: Container[int]) -> tuple[NDArray, dict[int, pd.Series]]:
+    """Return a table as floats, and by position the columns that those leave out.
+
+    A wide frame's columns of a plain numeric dtype, unless they are ``kept_apart``, are converted
+    in one step, since making a Series of each takes longer than predicting a few rows.
+    """
+    numbers = np.zeros(X.shape)
+    if not is_frame(X) or X.shape[1] < _MANY_COLUMNS:
+        return numbers, dict(enumerate(series_of(X)))
+    is_plain = [j not in kept_apart and _holds_numbers(dtype) for j, dtype in enumerate(X.dtypes)]
+    plain, others = np.flatnonzero(is_plain), np.flatnonzero(np.logical_not(is_plain)).tolist()
+    is_pandas = isinstance(X, pd.DataFrame)
+    select = X.iloc if is_pandas else X
+    if is_pandas and len(X) < _FEW_ROWS:
+        numbers[:, plain] = X.to_numpy(object)[:, plain]
+    elif len(plain):
+        numbers[:, plain] = select[:, plain].to_numpy()
+    return numbers, dict(zip(others, series_of(select[:, others]), strict=True))
+
+
+def _holds_numbers(dtype: Any) -> bool:
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "iuf"
+    return type(dtype).__name__ in _POLARS_NUMBERS
 
 
 def _from_pandas(column: pd.Series) -> pd.Series:

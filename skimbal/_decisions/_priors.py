@@ -1,7 +1,7 @@
 """Priors and class weights, which apply at prediction time."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from skimbal._inputs import Labels
 
 #: A number for each class, or a word for some; or a list of those, one for each attribute.
-ByClass: TypeAlias = str | Mapping[Hashable, float] | ArrayLike | Sequence[Mapping[Hashable, float]]
+type ByClass = str | Mapping[Hashable, float] | ArrayLike | Sequence[Mapping[Hashable, float]]
 
 
 def log_prior(

@@ -1,7 +1,6 @@
 """The user's ``groups`` and ``cv``."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from sklearn.model_selection import BaseCrossValidator, StratifiedGroupKFold, ch
 from skimbal._inputs import as_array, take_rows
 from skimbal._validation._sample import Sample
 
-CrossValidation: TypeAlias = int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]] | None
+type CrossValidation = int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]] | None
 #: A row's role in a split. With 0, it has none.
 TRAINS, TESTS = 1, -1
 # Only the last of a splitter's splits are used.

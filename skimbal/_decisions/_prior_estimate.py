@@ -8,7 +8,6 @@ probabilities being calibrated, which a few rare rows cannot ensure.
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.optimize import nnls
 from scipy.special import softmax
 from torch import Tensor
 
@@ -17,9 +16,10 @@ from skimbal._decisions._intervals import Evidence
 
 # The probabilities say most when they assume nearly the true frequencies, so they are redone.
 _N_ROUNDS = 3
-# A frequency is believed to be the fit's, give or take this many times itself. That settles what
-# the rows cannot.
+# The log of a frequency is believed to be the fit's, give or take this. That settles what the rows
+# cannot, and never rules a class out.
 _DOUBT = 1.5
+_MOST_STEPS = 30
 
 
 def estimate_priors(decisions: Decisions, logits: list[Tensor]) -> list[NDArray]:
@@ -42,16 +42,37 @@ def _unmix(new: NDArray, held_out: NDArray, evidence: Evidence, start: NDArray) 
     for _ in range(_N_ROUNDS):
         of_new, of_held_out = (softmax(z + np.log(assumed), axis=1) for z in (new, held_out))
         means, variances, sizes = _by_class(of_held_out, evidence, of_new)
-        error = np.sqrt((assumed**2 / sizes + assumed / len(new)) @ variances + 1e-12)
-        # The unknowns are the factors by which the frequencies have changed.
-        system = np.r_[means.T * start / error[:, None], np.eye(len(start)) / _DOUBT]
-        goal = np.r_[of_new.mean(axis=0) / error, np.full(len(start), 1 / _DOUBT)]
-        factors = nnls(system, goal)[0]
-        # As a prior, a frequency of 0 would rule a class out for good.
-        estimate = np.maximum(factors * start, np.minimum(start, 0.5 / len(new)))
-        estimate /= estimate.sum()
+        chance = (assumed**2 / sizes + assumed / len(new)) @ variances
+        drift = _between_periods(of_held_out - means[evidence.labels], evidence)
+        error = np.sqrt(chance + drift + 1e-12)
+        estimate = _mixture(means / error, of_new.mean(axis=0) / error, start, guess=estimate)
         assumed = np.sqrt(assumed * estimate)
     return estimate * seen / estimate[seen].sum()
+
+
+def _mixture(means: NDArray, goal: NDArray, start: NDArray, guess: NDArray) -> NDArray:
+    """Return the likeliest weights that mix the rows of ``means`` to ``goal``, give or take 1.
+
+    This is Newton's method, on the logs of the weights' changes from ``start``.
+    """
+    products, weights = means @ means.T, guess
+    for _ in range(_MOST_STEPS):
+        slopes = weights * (means @ (weights @ means - goal))
+        gradient = slopes + np.log(weights / start) / _DOUBT**2
+        hessian = products * np.outer(weights, weights) + np.diag(slopes.clip(0) + 1 / _DOUBT**2)
+        step = np.linalg.solve(hessian, -gradient)
+        weights = weights * np.clip(1 + step, 1 / 2, 4)
+        if np.abs(step).max() < 1e-3:
+            break
+    return weights / weights.sum()
+
+
+def _between_periods(departures: NDArray, evidence: Evidence) -> NDArray:
+    """Return the variance that time adds to each column's mean; 0 with a single period."""
+    periods, weights = evidence.periods, evidence.weights
+    each = [periods == period for period in np.unique(periods)]
+    means = [np.average(departures[own], axis=0, weights=weights[own]) for own in each]
+    return np.var(means, axis=0, ddof=len(means) > 1)
 
 
 def _by_class(proba: NDArray, evidence: Evidence, new: NDArray) -> tuple[NDArray, NDArray, NDArray]:

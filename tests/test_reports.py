@@ -239,6 +239,23 @@ def test_the_prior_of_several_classes_is_found():
     assert_allclose(model.estimate_prior(X), [0.2, 0.1, 0.7], atol=0.05)
 
 
+def test_scores_that_drift_by_period_are_not_taken_for_a_changed_prior():
+    rng, month = np.random.default_rng(0), np.arange(6000) // 1000
+    y = rng.random(6000) < 0.05
+    X = rng.normal(size=(6000, 1)) + (y + np.array([0, 0.6, -0.6, 0.6, -0.6, -0.5])[month])[:, None]
+    blind, aware = (
+        quick(cv=cv, blend=None).fit(X[:5000], y[:5000]).estimate_prior(X[5000:])[1]
+        for cv in (None, TimeSeriesSplit(4))
+    )
+    assert blind < 0.02 < aware < 0.1
+
+
+def test_a_model_that_tells_little_does_not_rule_the_rare_class_out():
+    model = quick(blend=None).fit(*blobs((500, 25), apart=0.5))
+    for seed in range(1, 9):
+        assert 0.005 < model.estimate_prior(blobs((500, 25), apart=0.5, seed=seed)[0])[1] < 0.3
+
+
 def evidence_of(positive, weights=None, units=None, periods=None):
     numbers = np.arange(len(positive))
     weights = np.ones(len(positive)) if weights is None else weights
@@ -281,6 +298,15 @@ def test_intervals_are_as_wide_as_the_figures_vary(n_rare, n_visits):
     value, low, high = np.array([draw(seed, n_rare) for seed in range(200)]).transpose(2, 0, 1)
     assert (((low <= truth) & (truth <= high)).mean(0) >= 0.9).all()
     assert (np.median(high - low, axis=0) < 1.5 * 4 * value.std(0)).all()
+
+
+def test_groups_of_nearly_one_size_count_like_equal_ones():
+    positive, flagged = np.ones(60, dtype=bool), np.arange(60) % 10 > 0
+    equal, uneven = (
+        evidence_of(positive, units=np.repeat([0, 1, 2], sizes)).recall(positive, flagged)
+        for sizes in ([20, 20, 20], [19, 20, 21])
+    )
+    assert_allclose(uneven, equal, atol=0.02)
 
 
 def drifting_scores(rng, drift):

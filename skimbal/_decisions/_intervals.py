@@ -18,7 +18,7 @@ from skimbal._decisions._periods import next_period_margin
 _ONE_SIDED = 0.975
 # The model that predicts averages those that scored the held-out rows, and is often better than
 # each. So an interval reaches this many times as many standard errors upwards.
-_HEADROOM = 1.3
+_HEADROOM = 1.4
 # A figure of 0 or 1 shows no variance, so each gets what this many contrary rows would add.
 _UNSEEN_ROWS = 0.1
 

@@ -54,11 +54,11 @@ class OperatingPoint(NamedTuple):
         return self.measure in ("precision", "alert_rate")
 
 
-def effective_size(weights: NDArray, units: NDArray | None = None) -> int:
+def effective_size(weights: NDArray, units: NDArray | None = None) -> float:
     """Return how many independent rows of equal weight would be as good evidence (Kish 1965)."""
     weights = weights / weights.max()
     by_unit = weights if units is None else np.bincount(units, weights)
-    return int(by_unit.sum() ** 2 / np.square(by_unit).sum() + 1e-6)
+    return float(by_unit.sum() ** 2 / np.square(by_unit).sum())
 
 
 @dataclass
@@ -104,7 +104,9 @@ class HeldOutCurve:
         as_served = (
             prevalence * sides[0] / rates[0][-1] + (1 - prevalence) * sides[1] / rates[1][-1]
         )
-        n_positive, n_negative, n_rows = (effective_size(own, units) for own in (*sides, as_served))
+        n_positive, n_negative, n_rows = (
+            int(effective_size(own, units) + 1e-6) for own in (*sides, as_served)
+        )
         sizes = n_positive, n_negative, n_rows
         curve = cls(prevalence, thresholds[kept], recall[kept], false_rate[kept], *sizes)
         if periods is not None and periods.any():

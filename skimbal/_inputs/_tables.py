@@ -14,7 +14,7 @@ from torch import Tensor
 
 from skimbal._device import Placement
 from skimbal._inputs._drift import Ranges
-from skimbal._inputs._frames import is_frame, series_of
+from skimbal._inputs._frames import is_frame, series_of, split_numbers
 from skimbal._inputs._rows import count_copies, draw_rows, epoch_length, matrix_keys
 from skimbal._inputs._scaling import TableFeatures
 from skimbal._inputs._sources import ArraySource, Reader, Source
@@ -218,16 +218,16 @@ class TableReader(Reader):
         return ArraySource(X, X.shape[1:], _to_float64)
 
     def _parse(self, X: Any, scored: bool) -> NDArray:
-        first, further, scores = np.empty(X.shape), [], []
-        for j, series in enumerate(series_of(X)):
+        first, others = split_numbers(X, self.rules)
+        further, scores = [], []
+        for j, series in others.items():
             values, own_scores = self.column(j).read(series, scored)
-            if (np.abs(values) > _LARGEST).any():
-                raise ValueError(
-                    f"Column {series.name!r} contains infinity or a value too large for float32."
-                )
+            _check_size(values, series.name)
             first[:, j] = values[:, 0]
             further.append(values[:, 1:])
             scores += own_scores
+        for j in np.flatnonzero((np.abs(first) > _LARGEST).any(axis=0)):
+            _check_size(first[:, j], X.columns[j])
         return np.concatenate([first, *further, *scores], axis=1) if self.rules else first
 
     def rewrite(self, raw: NDArray, j: int, series: pd.Series) -> None:
@@ -354,6 +354,11 @@ class TableReader(Reader):
         reader = cls(rules=columns, ranges=None if ranges is None else Ranges(**ranges), **settings)
         reader.features = TableFeatures(reader.method, **features)
         return reader
+
+
+def _check_size(values: NDArray, name: object) -> None:
+    if (np.abs(values) > _LARGEST).any():
+        raise ValueError(f"Column {name!r} contains infinity or a value too large for float32.")
 
 
 def _is_blank(series: pd.Series, rows: NDArray) -> bool:

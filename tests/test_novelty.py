@@ -252,7 +252,7 @@ def test_patch_distance_equals_its_twin():
     maps = torch.randn(20, 6, 4, 5, generator=torch.Generator().manual_seed(0))
     module = PatchDistance(6)
     module.fit([maps[:16]], torch.arange(16))
-    for image, found in zip(maps, module([maps]) * module.spread + module.mean, strict=True):
+    for image, found in zip(maps, module([maps])[0] * module.spread + module.mean, strict=True):
         patches, by_bank = image.flatten(1).T.numpy(), []
         for left_out in range(len(module.centres)):
             centres = np.delete(module.centres.numpy(), left_out, axis=0).reshape(-1, 6)

@@ -49,40 +49,45 @@ def evidence_mapper(
 
 
 def _by_patches(backbone: NamedBackbone, odds: Odds, x: Tensor) -> Tensor:
-    """Weigh how each of a frozen network's patches differs from the image's mean patch."""
-    assert backbone.pooling is not None
+    """Share the evidence among a frozen network's patches."""
     with torch.no_grad():
         summary, maps = backbone.maps(x)
-    maps = [own.float().requires_grad_() for own in maps]
-    if summary.shape[1] == maps[-1].shape[1]:  # what the summary says is shared among the patches
+
+    def odds_of(*maps: Tensor) -> Tensor:
+        assert backbone.pooling is not None
         mean = maps[-1].mean((2, 3))
-        summary = summary + (mean - mean.detach())
-    found = _gradients(odds(backbone.pooling(summary, maps), encoded=True), maps)
-    total = x.new_zeros(())
-    for own, gradient in zip(maps, found, strict=True):
-        by_patch = (gradient * (own - own.mean((2, 3), keepdim=True))[:, None]).sum(2)
-        total = total + _resized(by_patch, x.shape[2:])
-    return total
+        # What the summary says is put down to the last map's patches.
+        linked = summary + (mean - mean.detach()) if mean.shape == summary.shape else summary
+        return odds(backbone.pooling(linked, list(maps)), encoded=True)
+
+    by_map = _integrated_gradients(odds_of, [own.float() for own in maps])
+    return torch.stack([_resized(own, x.shape[2:]) for own in by_map]).sum(0)
 
 
 def _by_pixels(odds: Odds, x: Tensor) -> Tensor:
-    """Integrate the gradients from a flat image of the same colour (Sundararajan et al. 2017)."""
-    flat, total = x.mean((2, 3), keepdim=True), x.new_zeros(())
-    for step in range(_N_STEPS, 0, -1):
-        between = (flat + (x - flat) * (step / _N_STEPS)).requires_grad_()
-        (gradient,) = _gradients(odds(between), [between])
-        total = total + (gradient * (x - flat)[:, None]).sum(2) / _N_STEPS
+    """Share the evidence among the pixels, and smooth it."""
+    (by_pixel,) = _integrated_gradients(odds, [x])
     spread = _BLUR * min(x.shape[2:])
-    return gaussian_blur(total.float(), 2 * int(3 * spread) + 1, spread)
+    return gaussian_blur(by_pixel, 2 * int(3 * spread) + 1, spread)
 
 
-def _gradients(odds: Tensor, inputs: list[Tensor]) -> list[Tensor]:
-    """Return each input's gradients, with an axis for the targets after that of the rows."""
-    by_target = [
-        torch.autograd.grad(own.sum(), inputs, retain_graph=True, materialize_grads=True)
-        for own in odds.T
-    ]
-    return [torch.stack(own, dim=1) for own in zip(*by_target, strict=True)]
+def _integrated_gradients(odds: Odds, inputs: list[Tensor]) -> list[Tensor]:
+    """Return what each place adds on the way from flat inputs, as (rows, targets, height, width).
+
+    This is the method of Sundararajan et al. (2017).
+    """
+    changes = [own - own.mean((2, 3), keepdim=True) for own in inputs]
+    totals = [own.new_zeros(()) for own in inputs]
+    for step in range(_N_STEPS):
+        pairs = zip(inputs, changes, strict=True)
+        between = [(own - change * (step / _N_STEPS)).requires_grad_() for own, change in pairs]
+        by_target = [
+            torch.autograd.grad(own.sum(), between, retain_graph=True, materialize_grads=True)
+            for own in odds(*between).T
+        ]
+        for i, gradients in enumerate(zip(*by_target, strict=True)):
+            totals[i] = totals[i] + (torch.stack(gradients, dim=1) * changes[i][:, None]).sum(2)
+    return [total.float() / _N_STEPS for total in totals]
 
 
 def _resized(maps: Tensor, size: tuple[int, ...]) -> Tensor:

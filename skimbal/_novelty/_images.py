@@ -14,7 +14,7 @@ from skimbal._typing import State
 from skimbal.backbones import PatchDistance, grid_means
 
 _THUMBNAIL_SIDE = 16
-_EXPOSURE_WEIGHT, _FEATURES_BESIDE_PATCHES = 0.2, 0.4
+_EXPOSURE_WEIGHT, _FEATURES_BESIDE_PATCHES = 0.2, 0.3
 
 
 class ImageViews(nn.Module):

@@ -39,31 +39,37 @@ class PatchDistance(nn.Module):
         n_banks = min(_N_BANKS, int(numbers.max()) + 1)
         banks = [_centres(patches[numbers % n_banks == bank]) for bank in range(n_banks)]
         self.centres = F.pad(torch.stack(banks), (0, 0, 0, 0, 0, _N_BANKS - n_banks))
-        distances = torch.cat([self._distances(part) for part in patches.split(16)])
+        distances = torch.cat([self._measure(part)[0] for part in patches.split(16)])
         self.mean, self.spread = distances.mean(0), distances.std(0, correction=0) + 0.01
 
-    def forward(self, maps: list[Tensor]) -> Tensor:
-        return (self._distances(_patches(maps)) - self.mean) / self.spread
+    def forward(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the two standardised distances; and a map of each patch's own."""
+        distances, by_patch = self._measure(_patches(maps))
+        return (distances - self.mean) / self.spread, by_patch.unflatten(1, maps[0].shape[2:])
 
     @classmethod
     def furthest(cls, features: Tensor) -> Tensor:
-        """Return the furthest patches' distance, up to a factor, from features that end in ours."""
+        """Return a power of the furthest patches' distance, from features that end in ours."""
         return (features[:, -cls.width :][:, :1].float() / 4).exp()
 
-    def _distances(self, patches: Tensor) -> Tensor:
+    def _measure(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         cosines = (patches @ self.centres.flatten(0, 1).T).float()
         by_bank = cosines.unflatten(2, (_N_BANKS, _N_CENTRES)).amax(3)
         best, second = by_bank.topk(2).values.split(1, dim=2)
         without_bank = 1 - torch.where(by_bank == best, second, best)
         furthest = without_bank.topk(min(_N_FURTHEST, patches.shape[1]), dim=1).values
         distances = torch.stack([furthest.mean(1), without_bank.mean(1)], dim=1).amax(2)
-        return (distances.clamp_min(0) + 0.01).log()
+        return (distances.clamp_min(0) + 0.01).log(), 1 - second[..., 0]
+
+
+def on_grid(maps: Tensor, grid: tuple[int, ...]) -> Tensor:
+    """Resize maps. A convolutional network has a grid of its own at each depth."""
+    return maps if maps.shape[2:] == grid else F.interpolate(maps, grid, mode="bilinear")
 
 
 def _patches(maps: list[Tensor]) -> Tensor:
     """Return unit vectors of shape (images, patches, channels), on the first map's grid."""
-    grid = maps[0].shape[2:]
-    aligned = [own if own.shape[2:] == grid else F.interpolate(own, grid) for own in maps]
+    aligned = [on_grid(own, maps[0].shape[2:]) for own in maps]
     parts = [F.normalize(own.flatten(2).mT.float(), dim=2) for own in aligned]
     return torch.cat(parts, dim=2) / len(parts) ** 0.5
 

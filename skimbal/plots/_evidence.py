@@ -87,5 +87,5 @@ class EvidenceDisplay(Display):
             alpha=0.6 * np.abs(self.evidence) / limit,
             extent=extent,
         )
-        ax.figure.colorbar(colours, ax=ax, label="evidence: red for the class, blue against it")
+        ax.figure.colorbar(colours, ax=ax, label="log odds per pixel")
         ax.set(title=f"Why “{plain(self.label)}”", xticks=[], yticks=[])

@@ -364,7 +364,7 @@ def awa_figures(data, validation, default=False, **settings):
     """Return the four figures, as means over the splits."""
     figures = []
     for _, X, y, table, unseen, spared in awa_splits(Namespace(data=data, validation=validation)):
-        model = ABNZeroShotClassifier() if default else presets.abn(max_epochs=6)
+        model = ABNZeroShotClassifier() if default else presets.abn(max_epochs=6, lr=0.03)
         model.set_params(class_attributes=table, **settings)
         figures.append(fit_and_judge(model, X, y, unseen, spared)[:4])
     return np.mean(figures, axis=0)
@@ -393,6 +393,11 @@ def penalty_awa(args):
     penalty_table(args, awa_figures)
 
 
+def penalty_alone(args):
+    """The same without the weight decay, which might hide the penalty."""
+    penalty_table(args, awa_figures, weight_decay=0)
+
+
 def penalty_default(args):
     """The same in the library's default model."""
     penalty_table(args, awa_figures, weights=(0, 0.1, 100, 10000), default=True)
@@ -403,5 +408,5 @@ if __name__ == "__main__":
         __doc__,
         *(length, ablation, ablation_300, ablation_adamw, schedulers, bands, dcl_choices, overhead),
         *(triplet_length, triplets, triplet_choices),
-        *(penalty, penalty_awa, penalty_default),
+        *(penalty, penalty_awa, penalty_alone, penalty_default),
     )

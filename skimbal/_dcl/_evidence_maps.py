@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
-from torchvision.transforms.functional import gaussian_blur
 
 from skimbal._base._inference import Inference
 from skimbal._base._shapley import explained_classes, log_odds
@@ -66,6 +65,8 @@ def _by_patches(backbone: NamedBackbone, odds: Odds, x: Tensor) -> Tensor:
 
 def _by_pixels(odds: Odds, x: Tensor) -> Tensor:
     """Share the evidence among the pixels, and smooth it."""
+    from torchvision.transforms.functional import gaussian_blur  # which takes seconds to import
+
     (by_pixel,) = _integrated_gradients(odds, [x])
     spread = _BLUR * min(x.shape[2:])
     return gaussian_blur(by_pixel, 2 * int(3 * spread) + 1, spread)

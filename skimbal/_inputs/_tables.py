@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -43,7 +43,6 @@ _SOME_ONE_HOT = 32
 # So many rows of a batch are compared with training, in tables of up to so many columns.
 _N_WATCHED_ROWS, _MOST_WATCHED_COLUMNS = 128, 256
 _PLAIN = Column([Number()], numeric=True)
-R = TypeVar("R", bound=Reading)
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -157,7 +156,7 @@ class TableReader(Reader):
         """Whether some column learns from the labels, so that ``fit_rules`` must be called."""
         return any(column.learned for column in self.rules.values())
 
-    def readings(self, kind: type[R]) -> dict[int, R]:
+    def readings[R: Reading](self, kind: type[R]) -> dict[int, R]:
         """Return each column's reading of one kind, if it has one."""
         return {j: own for j, column in self.rules.items() if (own := column.find(kind))}
 

@@ -1,7 +1,7 @@
 """A column, as the readings that fit it."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,6 @@ _READINGS: dict[str, type[Reading]] = {
     reading.kind: reading
     for reading in (Number, Time, Vector, Category, NGrams, Sentences, Photographs)
 }
-R = TypeVar("R", bound=Reading)
 
 
 @dataclass
@@ -42,7 +41,7 @@ class Column:
     #: Why it is ignored.
     reason: str = ""
 
-    def find(self, kind: type[R]) -> R | None:
+    def find[R: Reading](self, kind: type[R]) -> R | None:
         """Return the reading of one kind, if the column has it."""
         return next((reading for reading in self.readings if isinstance(reading, kind)), None)
 

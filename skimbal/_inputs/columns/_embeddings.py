@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from skimbal._cache import from_disk, from_memory, has_cache, network_name
@@ -14,7 +15,7 @@ from skimbal._inputs._images import ImageReader
 from skimbal._inputs._photos import PhotoEncoder
 from skimbal._inputs._teacher import Teacher
 from skimbal._inputs.columns._reading import LearnedReading
-from skimbal._inputs.columns._values import Values, factorize_texts
+from skimbal._inputs.columns._values import Values
 from skimbal._typing import State
 from skimbal.backbones import SentenceEncoder
 
@@ -96,7 +97,7 @@ class Embedding(LearnedReading):
         return _among_zeros(vectors, values.written)
 
     def _embed_once(self, written: NDArray) -> NDArray:
-        places, distinct = factorize_texts(written)
+        places, distinct = pd.factorize(written)
         keys = [(id(self.encoder), value) for value in distinct]
         return from_memory(keys, lambda rows: self.embed(distinct[rows]))[places]
 

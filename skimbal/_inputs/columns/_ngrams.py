@@ -14,7 +14,7 @@ from scipy import sparse
 from skimbal._inputs._teacher import Teacher
 from skimbal._inputs.columns._people import SEVERAL
 from skimbal._inputs.columns._reading import LearnedReading
-from skimbal._inputs.columns._values import Values, factorize_texts
+from skimbal._inputs.columns._values import Values
 
 #: Words have this many hashes, and runs of characters as many again.
 N_BUCKETS = 2**20
@@ -186,7 +186,8 @@ def count_ngrams(texts: NDArray) -> sparse.csr_array:
     words = HashingVectorizer(ngram_range=(1, 2), **options).transform(lowered)
     # Runs of characters stay within a word, so each distinct word is cut up only once.
     tokens = [text.split() for text in lowered]
-    numbers, vocabulary = factorize_texts([t for row in tokens for t in row] + [""])
+    in_order = np.array([t for row in tokens for t in row] + [""], dtype=object)
+    numbers, vocabulary = pd.factorize(in_order)
     ends = np.cumsum([0, *map(len, tokens)], dtype=np.int32)
     uses = sparse.csr_array(
         (np.ones(ends[-1], "f4"), numbers[:-1].astype(np.int32), ends),

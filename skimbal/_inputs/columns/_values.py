@@ -1,7 +1,6 @@
 """A column as its distinct values, so that each is looked at only once."""
 
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
@@ -31,9 +30,6 @@ class Values:
     @classmethod
     def of(cls, column: pd.Series) -> Self:
         """Find the distinct values of a column."""
-        if _holds_only_python_strings(column):
-            inverse, distinct = factorize_texts(column.to_numpy())
-            return cls(column.name, pd.Series(distinct, dtype=column.dtype), inverse)
         try:
             inverse, distinct = pd.factorize(column, use_na_sentinel=False)
         except TypeError:
@@ -83,19 +79,6 @@ class Values:
     def examples(self, which: NDArray) -> list[str]:
         """Return a few of some values, for a message."""
         return list(dict.fromkeys(self.stripped[which]))[:3]
-
-
-def factorize_texts(texts: Iterable[str]) -> tuple[NDArray, NDArray]:
-    """Return which distinct text each one is, and those texts."""
-    # pandas 2 compares texts only up to their first NUL, unless something else is among them.
-    numbers, distinct = pd.factorize(np.array([*texts, None], dtype=object))
-    return numbers[:-1], distinct
-
-
-def _holds_only_python_strings(column: pd.Series) -> bool:
-    if column.dtype != object and column.dtype != pd.StringDtype("python"):
-        return False
-    return pd.api.types.infer_dtype(column.to_numpy(), skipna=False) == "string"
 
 
 def spelling(value: object) -> str:

@@ -3,7 +3,9 @@
 import time
 import warnings
 from collections import defaultdict
+from functools import cache
 from itertools import product
+from string import punctuation
 from unittest import mock
 
 import numpy as np
@@ -15,6 +17,8 @@ from data import header, row, run, timed
 from frames import each_frame
 from images import tile_splits
 from PIL import Image
+from scipy.ndimage import gaussian_filter, median_filter
+from scipy.special import logit
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import IsolationForest
 from sklearn.impute import SimpleImputer
@@ -29,6 +33,8 @@ from skimbal._device import CPU, has_fast_bfloat16
 from skimbal.backbones import FOUNDATION_MODEL
 
 RATE = 0.05
+# The size at which all the tiles together are read. With one size, all folds can share a cache.
+TILE = (256, 214)
 
 
 def means(results):
@@ -63,18 +69,24 @@ def intents(args):
     means(results)
 
 
+@cache
+def stock_network():
+    return timm.create_model(FOUNDATION_MODEL, pretrained=True, img_size=224).eval()
+
+
+@cache
 @torch.inference_mode()
-def patch_search(good, test, seeds):
-    """Return for each seed the mean of the three largest distances from 4,000 good patches."""
-    network = timm.create_model(FOUNDATION_MODEL, pretrained=True, img_size=224).eval()
+def patches(path):
+    network = stock_network()
     mean, std = (torch.tensor(network.pretrained_cfg[k]).view(3, 1, 1) for k in ("mean", "std"))
+    x = torch.tensor(np.array(Image.open(path)))[None, None] / 255
+    x = F.interpolate(x, (224, 224), mode="bicubic", antialias=True)
+    with torch.autocast("cpu", enabled=has_fast_bfloat16(CPU)):
+        return F.normalize(network.forward_features((x - mean) / std)[0, 1:].float())
 
-    def patches(path):
-        x = torch.tensor(np.array(Image.open(path)))[None, None] / 255
-        x = F.interpolate(x, (224, 224), mode="bicubic", antialias=True)
-        with torch.autocast("cpu", enabled=has_fast_bfloat16(CPU)):
-            return F.normalize(network.forward_features((x - mean) / std)[0, 1:].float())
 
+def patch_search(good, test, seeds):
+    """Yield for each seed the mean of the three largest distances from 4,000 good patches."""
     known, new = torch.cat(list(map(patches, good))), list(map(patches, test))
     for seed in range(seeds):
         bank = known[np.random.default_rng(seed).permutation(len(known))[:4000]]
@@ -92,7 +104,9 @@ def good_tiles(args):
     for X, y, X_test, y_test in tile_splits(args):
         good, defective = X[y == "free"], y_test != "free"
         for seed in range(args.seeds):
-            model = NoveltyDetector(random_state=seed, cache_dir=args.cache).fit(good)
+            model = NoveltyDetector(input_shape=TILE, random_state=seed, cache_dir=args.cache).fit(
+                good
+            )
             scores, broken = -model.decision_function(X_test), model.predict(broken_frames(X[0]))
             shares = (scores[defective] > 0).mean(), (scores[~defective] > 0).mean()
             auc = roc_auc_score(defective, scores)
@@ -107,7 +121,8 @@ def tile_classes(args):
     results = defaultdict(list)
     for X, y, X_test, y_test in tile_splits(args):
         for seed in range(args.seeds):
-            model = DCLClassifier(random_state=seed, cache_dir=args.cache).fit(X, y)
+            model = DCLClassifier(input_shape=TILE, random_state=seed, cache_dir=args.cache)
+            model.fit(X, y)
             rejected, broken = (model.novelty(x) > 1 - RATE for x in (X_test, broken_frames(X[0])))
             shares = rejected[y_test == "free"].mean(), rejected[y_test != "free"].mean()
             accuracy = balanced_accuracy_score(y_test, model.predict(X_test))
@@ -120,7 +135,7 @@ def new_defects(args):
     results = defaultdict(list)
     for X, y, X_test, y_test in tile_splits(args):
         for defect, seed in product(sorted(set(y) - {"free"}), range(args.seeds)):
-            model = DCLClassifier(random_state=seed, cache_dir=args.cache)
+            model = DCLClassifier(input_shape=TILE, random_state=seed, cache_dir=args.cache)
             model.fit(X[y != defect], y[y != defect])
             rows = X_test[y_test == defect]
             plain = model.predict(rows)
@@ -139,12 +154,12 @@ def plain_features():
 
 
 def frames(args):
-    """Up to five classes of each frame are left out in turn, from its second largest down."""
+    """Up to four classes of each frame are left out in turn, from its second largest down."""
     results = defaultdict(list)
     for name, X, y, [(train, test), *_] in each_frame(args):
         sizes = pd.Series(y[test]).value_counts()
         classes = sizes.index[sizes >= 5][1:]
-        spaced = np.unique(np.linspace(0, len(classes) - 1, 5).astype(int))
+        spaced = np.unique(np.linspace(0, len(classes) - 1, 4).astype(int))
         for left_out, seed in product(classes[spaced] if y.max() > 1 else (), range(args.seeds)):
             rows, novel = train[y[train] != left_out], y[test] == left_out
             model = DCLClassifier(random_state=seed).fit(X.iloc[rows], y[rows])
@@ -159,6 +174,48 @@ def frames(args):
     peers = "IsolationForest", "LocalOutlierFactor"
     header("frame", "AUC", *peers, "known rejected", "mean over classes")
     means(results | {"mean": [np.mean(own, axis=0) for own in results.values()]})
+
+
+def masking(args):
+    """How far a class's log odds fall when its best words or patches are masked, or random ones."""
+    rng, results = np.random.default_rng(0), defaultdict(list)
+
+    def fall(model, label, whole, *masked):
+        proba = model.predict_proba([whole, *masked])[:, model.classes_.tolist().index(label)]
+        return logit(proba[0]) - logit(proba[1:])
+
+    train, test = read_texts(args, "clinc150_lt")
+    model = DCLClassifier(random_state=0, cache_dir=args.cache).fit(train.text, train.intent)
+    for text in test.text[test.intent != "out_of_scope"].sample(30, random_state=0):
+        (values,), words = model.explain_words([text]), text.split()
+        chosen = values.idxmax(), rng.choice(values.index)
+        masked = [" ".join(w for w in words if w.strip(punctuation) != word) for word in chosen]
+        results["one word of a request"].append(
+            fall(model, model.predict([text])[0], text, *masked)
+        )
+
+    splits = tile_splits(args)
+    X, y, X_test, y_test = next(splits)
+    model = DCLClassifier(input_shape=TILE, random_state=0, cache_dir=args.cache).fit(X, y)
+    found = np.flatnonzero((y_test != "free") & (model.predict(X_test) == y_test))
+    for i in rng.permutation(found)[:30]:
+        image = np.array(Image.open(X_test[i]).resize(TILE[::-1]))
+        evidence = torch.from_numpy(model.explain(image[None], label=y_test[i]))
+        cells = F.adaptive_avg_pool2d(evidence, (18, 15))[0].numpy()
+        masked = [painted_over(image, own) for own in (cells, rng.random(cells.shape))]
+        results["8 of a defective tile's 270 patches"].append(
+            fall(model, y_test[i], image, *masked)
+        )
+    header("masked", "ranked first", "at random")
+    for name, falls in results.items():
+        row(name, *np.mean(falls, axis=0))
+
+
+def painted_over(image, cells):
+    """Blend the eight highest cells into the median of their surroundings."""
+    highest = Image.fromarray(cells >= np.sort(cells, axis=None)[-8]).resize(image.shape[::-1])
+    share = (2 * gaussian_filter(np.array(highest, dtype=float), 3)).clip(max=1)
+    return (share * median_filter(image, 41) + (1 - share) * image).round().astype(np.uint8)
 
 
 def cost(args):
@@ -190,4 +247,4 @@ def cost(args):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # about ignored columns, and classes that a fold lacks
     DCLClassifier(max_epochs=1).fit(np.eye(8), [0, 1] * 4)  # imports are not a fit's time
-    run(__doc__, intents, good_tiles, tile_classes, new_defects, frames, cost)
+    run(__doc__, intents, good_tiles, tile_classes, new_defects, frames, masking, cost)

@@ -3,12 +3,10 @@
 import warnings
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import nn
 
 from skimbal._inputs import ImageReader
 from skimbal._training import Rows
-from skimbal._validation import rarest_labels
 from skimbal.backbones import NamedBackbone
 
 
@@ -24,12 +22,6 @@ def warn_if_shrunk(reader: ImageReader, backbone: nn.Module) -> None:
             ),
             stacklevel=2,
         )
-
-
-def is_common(codes: NDArray) -> NDArray:
-    """Mark the rows of the commonest classes, which together fill at least half of all."""
-    sizes = rarest_labels(codes)[1]
-    return sizes >= np.quantile(sizes, 0.5, method="higher")
 
 
 def mirror_keeps_classes(rows: Rows) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -22,7 +23,7 @@ _SHARE, _FEWEST_ROWS, _MOST_ROWS = 0.2, 2000, 8000
 
 
 class NoveltyInference(Inference):
-    """Gives ``finish`` of a model's output and of the rows' novelty. A backbone runs only once."""
+    """Gives ``finish`` of a model's output and a way to the novelty. A backbone runs only once."""
 
     def __init__(self, plain: Inference, novelty: NoveltyModel, finish: Callable) -> None:
         super().__init__(plain.reader, plain.network, plain.output, plain, novelty)
@@ -34,9 +35,10 @@ class NoveltyInference(Inference):
     def forward(self, raw: Tensor) -> Tensor:
         x = self.plain.features(self.novelty.without_extras(raw))
         if not self.novelty.needs_features:
-            return self.finish(self.plain.from_features(x), self.novelty(raw))
+            return self.finish(self.plain.from_features(x), partial(self.novelty, raw, None))
         features = self.network.backbone(x).float()
-        return self.finish(self.output(features, encoded=True), self.novelty(raw, features))
+        output = self.output(features, encoded=True)
+        return self.finish(output, partial(self.novelty, raw, features))
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -62,18 +64,29 @@ class RejectingClassifier(NeuralEstimator):
         """Return the way to what ``_surprise`` takes."""
         return self._inference()
 
-    def _surprise(self, output: Tensor, novelty: Novelty) -> tuple[Tensor, Tensor]:
-        """Return the logits, and the surprise."""
-        return output, novelty.surprise
+    def _surprise(self, output: Tensor, novelty: Callable[..., Novelty]) -> tuple[Tensor, Tensor]:
+        """Return the logits and the surprise. ``novelty`` may be given calibrated logits."""
+        raise NotImplementedError
 
     def _fit_novelty(
-        self, rows: Rows, folds: Folds, sample: Sample, encoded: Callable[[NDArray], Rows]
+        self,
+        rows: Rows,
+        folds: Folds,
+        sample: Sample,
+        encoded: Callable[[NDArray], Rows],
+        logits: NDArray | None = None,
     ) -> None:
         """Learn from the fit's rows as they were read; ``encoded`` gives some as features."""
         frozen = self.net_.module_.backbone, lambda chosen: encoded(chosen).features()
         n_rows = int(min(max(_SHARE * len(rows), _FEWEST_ROWS), _MOST_ROWS))
         self._novelty: NoveltyModel | None = NoveltyModel.fit(
-            rows, folds, sample, frozen if self.config_.frozen else None, n_rows, self.config_.seed
+            rows,
+            folds,
+            sample,
+            frozen if self.config_.frozen else None,
+            n_rows,
+            self.config_.seed,
+            logits,
         )
 
     def _read_reject(self) -> Reject | None:

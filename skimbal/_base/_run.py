@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from skimbal._base._data import TrainingData
-from skimbal._base._images import is_common, warn_if_shrunk
+from skimbal._base._images import warn_if_shrunk
 from skimbal._defaults import Request
 from skimbal._device import Placement, seeded
 from skimbal._inputs import ArrayReader, ImageReader, TableReader, fit_pooling
@@ -23,7 +23,7 @@ from skimbal._training import (
     TrainConfig,
     encode,
 )
-from skimbal._validation import Folds, Split, TrainingRecord
+from skimbal._validation import Folds, Split, TrainingRecord, is_common
 from skimbal.backbones import build_backbone
 
 

@@ -30,6 +30,7 @@ from skimbal._decisions import ByClass, DecisionRule, Decisions, HeldOut
 from skimbal._defaults import defaults
 from skimbal._inputs import Bands, ImageReader, labels_of
 from skimbal._members import ClassifierNetwork
+from skimbal._novelty import Novelty
 from skimbal._params import AUTO, Configured
 from skimbal._stack import Stack
 from skimbal._typing import Costs, Data, State
@@ -196,7 +197,10 @@ class DCLClassifier(
                 places=ensemble.places_among(rows),
                 periods=ensemble.periods_of(rows),
             )
-        self._fit_novelty(as_read, folds, data.sample, lambda i: run.encoded(training.rows[i]))
+        held_out = self._held_out_logits(data.sample.used[folds.index])
+        self._fit_novelty(
+            as_read, folds, data.sample, lambda i: run.encoded(training.rows[i]), held_out
+        )
         self._rule().alerts()  # an operating point may prove to be out of reach
 
     def _learn_classes(self, data: TrainingData) -> None:
@@ -217,6 +221,17 @@ class DCLClassifier(
         self._read_reject()
         if self.embedding_size is None and self.loss_scheduler is not None:
             raise ValueError("The triplets of a loss_scheduler need an embedding_size.")
+
+    def _held_out_logits(self, given_rows: NDArray) -> NDArray | None:
+        held_out = self._decisions.held_out
+        if held_out is None or self._labels.multi:
+            return None
+        places = held_out.places[given_rows]
+        return np.where(places[:, None] < 0, np.nan, held_out.logits[0][places])
+
+    def _surprise(self, output: Tensor, novelty: Callable[..., Novelty]) -> tuple[Tensor, Tensor]:
+        balanced = self._rule().calibrated(output.cpu())[0]
+        return output, novelty(balanced.to(output.device)).surprise
 
     def _known_classes(self) -> list[NDArray]:
         return self.attribute_classes_

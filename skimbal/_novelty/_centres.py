@@ -32,6 +32,8 @@ class View(NamedTuple):
     width: int
     metric: str
     weight: float
+    #: Whether the distance is from the commonest classes, and so says nothing against a rare one.
+    common_only: bool = False
 
 
 def split(points: Tensor, views: list[View]) -> tuple[Tensor, ...]:

@@ -37,7 +37,7 @@ class ImageViews(nn.Module):
             self.views.append(View(n_features, Metric.ANGULAR.value, 1.0))
         else:
             self.views.append(View(n_features, Metric.ANGULAR.value, _FEATURES_BESIDE_PATCHES))
-            self.views.append(View(1, Metric.GIVEN.value, 1.0))
+            self.views.append(View(1, Metric.GIVEN.value, 1.0, common_only=True))
 
     @classmethod
     def of(cls, reader: ImageReader, frozen: nn.Module | None) -> Self:

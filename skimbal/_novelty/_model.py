@@ -48,9 +48,12 @@ class Novelty(NamedTuple):
 class NoveltyModel(nn.Module):
     """From raw rows, as ``open`` gives them, to their novelty."""
 
-    def __init__(self, views: TableViews | ImageViews, score: NoveltyScore) -> None:
+    def __init__(
+        self, views: TableViews | ImageViews, score: NoveltyScore, classes: list[int] | None
+    ) -> None:
+        """If the score reads a classifier's logits, ``classes`` are those that have rows."""
         super().__init__()
-        self.views, self.score = views, score
+        self.views, self.score, self.classes = views, score, classes
 
     @classmethod
     def fit(
@@ -61,10 +64,12 @@ class NoveltyModel(nn.Module):
         frozen: tuple[nn.Module, Callable[[NDArray], Tensor]] | None,
         n_rows: int,
         seed: int,
+        logits: NDArray | None = None,
     ) -> Self | None:
         """Learn from about ``n_rows`` of the folds' rows, if they are a table's or images.
 
         ``frozen`` is a backbone that never trains, and the way from rows' numbers to its features.
+        ``logits`` are a classifier's, for equally frequent classes, and NaN unless held out.
         """
         reader = rows.reader
         chosen, labels, weights = _draw(folds, n_rows, rows.shape[1] if len(rows.shape) == 2 else 1)
@@ -89,8 +94,14 @@ class NoveltyModel(nn.Module):
         if not views.views:
             return None
         favour = _FAVOUR_IN_TABLES * (isinstance(views, TableViews) and not views.n_extras)
-        known = Known(points.cpu(), labels, weights, split)
-        return cls(views, NoveltyScore.fit(known, views.views, n_rows // 8, favour, seed))
+        known, classes = Known(points.cpu(), labels, weights, split), None
+        if logits is not None and (is_held := ~np.isnan(logits[chosen, :1])).mean() > 0.5:
+            classes = np.unique(folds.codes[chosen]).tolist()
+            held_out = torch.from_numpy(logits[np.ix_(chosen, classes)])
+            known = known._replace(
+                split=Split(split.trains, split.tests & is_held), logits=held_out
+            )
+        return cls(views, NoveltyScore.fit(known, views.views, n_rows // 8, favour, seed), classes)
 
     @property
     def needs_features(self) -> bool:
@@ -110,11 +121,18 @@ class NoveltyModel(nn.Module):
         """Return the reader's own part of raw rows."""
         return raw[:, : -self.views.n_extras] if self.views.n_extras else raw
 
-    def forward(self, raw: Tensor, features: Tensor | None = None) -> Novelty:
-        return Novelty(*self.score(self.views(raw, features)))
+    def forward(
+        self, raw: Tensor, features: Tensor | None = None, logits: Tensor | None = None
+    ) -> Novelty:
+        logits = None if logits is None or self.classes is None else logits[:, self.classes]
+        return Novelty(*self.score(self.views(raw, features), logits))
 
     def get_state(self) -> State:
-        return {"views": self.views.get_state(), "score": self.score.get_state()}
+        return {
+            "views": self.views.get_state(),
+            "score": self.score.get_state(),
+            "classes": self.classes,
+        }
 
     @classmethod
     def from_state(cls, state: State, reader: Reader) -> Self:
@@ -124,7 +142,7 @@ class NoveltyModel(nn.Module):
         else:
             assert isinstance(reader, ImageReader)
             views = ImageViews.from_state(state["views"], reader)
-        return cls(views, NoveltyScore.from_state(state["score"]))
+        return cls(views, NoveltyScore.from_state(state["score"]), state["classes"])
 
 
 def _draw(folds: Folds, n_rows: int, width: int) -> tuple[NDArray, NDArray, NDArray]:

@@ -11,15 +11,17 @@ from torch import Tensor, nn
 from skimbal._novelty._centres import View, distances, find_centres
 from skimbal._novelty._surprise import Surprise
 from skimbal._typing import State
-from skimbal._validation import Split
+from skimbal._validation import Split, is_common
 
 # A row that is one in n for its own class counts as at most one in n plus this many.
 _SLACK = 7
 # The rate holds among all rows, and also if each counts by this power of its class's size. At -1,
 # classes would count alike; but a tiny one looks odder when part of it is held out than it is.
-_RARITY_POWER = -0.75
+_RARITY_POWER = -0.5
 # A class's spread of distances is drawn towards that of all as if by this many rows.
 _PRIOR_ROWS = 10
+# How many standard deviations further a class counts for each unit that its logit trails by.
+_DOUBT = 10.0
 _VALUES_AT_ONCE = 2**22
 
 
@@ -31,13 +33,17 @@ class Known(NamedTuple):
     #: How many of all rows each stands for.
     weights: NDArray
     split: Split
+    #: A classifier's held-out logits of the classes, if there are any.
+    logits: Tensor | None = None
 
 
 class NoveltyScore(nn.Module):
     """The lower of two surprises, each from the distances to the nearest centre.
 
     The first measures all distances alike, and so takes rare rows for novel. The second measures
-    them by what is usual in the centre's class, and limits how often any class is rejected.
+    them by what is usual in the centre's class, and limits how often any class is rejected. It
+    passes over classes that a classifier finds unlikely, or a class of varied defects would excuse
+    every odd row that is predicted to be good.
     """
 
     centres: Tensor
@@ -58,7 +64,7 @@ class NoveltyScore(nn.Module):
     @classmethod
     def fit(cls, known: Known, views: list[View], n_centres: int, favour: float, seed: int) -> Self:
         """Find centres, and calibrate. ``favour`` is how much nearer a commoner class counts."""
-        points, labels, weights, (trains, tests) = known
+        points, labels, weights, (trains, tests), _ = known
         rng = np.random.default_rng(seed)
         folds = [
             _Fold(
@@ -82,6 +88,8 @@ class NoveltyScore(nn.Module):
             alike, by_class = self._scores(known.points[rows], fold.centres, fold.owners)
             own = by_class.masked_fill(~is_own, np.inf).amin(1)
             others = alike.masked_fill(is_own, 0).sum(1) / (~is_own).sum(1)
+            if known.logits is not None:
+                by_class = by_class + _doubts(known.logits[rows], fold.owners)
             nearest = alike.amin(1), by_class.amin(1)
             parts.append(np.stack([*nearest, own, others, known.weights[rows], known.labels[rows]]))
         found = np.hstack(parts)  # a row whose class had no other was as good as novel
@@ -109,10 +117,12 @@ class NoveltyScore(nn.Module):
         limit = limit + (1 + _SLACK * (-limit).exp()).log()
         return self.curves["alike"](alike).minimum(limit)
 
-    def forward(self, points: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, points: Tensor, logits: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Return the surprise; and what it would be for a row of some further, ordinary class."""
-        scores = self._scores(points.double(), self.centres.double(), self.owners)
-        alike, by_class = (own.amin(1) for own in scores)
+        alike, by_class = self._scores(points.double(), self.centres.double(), self.owners)
+        if logits is not None:
+            by_class = by_class + _doubts(logits, self.owners)
+        alike, by_class = alike.amin(1), by_class.amin(1)
         lower = self._lower(alike, by_class)
         surprise = self.curves["natural"](lower).minimum(self.curves["balanced"](lower))
         return surprise, self.curves["others"](alike)
@@ -137,6 +147,11 @@ class _Fold(NamedTuple):
     rows: NDArray
     centres: Tensor
     owners: NDArray
+
+
+def _doubts(logits: Tensor, owners: NDArray | Tensor) -> Tensor:
+    """Return how much further each centre counts, for its class's being unlikely."""
+    return _DOUBT * (logits.amax(1, keepdim=True) - logits)[:, owners]
 
 
 def _chunks(known: Known, folds: list[_Fold]) -> Iterator[tuple[NDArray, _Fold, Tensor]]:
@@ -168,7 +183,10 @@ def _standards(
     for view, own in enumerate(found if len(held) else ()):
         means[0, view], spreads[0, view] = own.mean(), own.std() + 0.02 * own.mean() + 0.01
         means[1, view], spreads[1, view] = _by_class(own + 0.01, held, n_classes)
-    scales = np.array([view.weight for view in views])[:, None] / spreads
+    weights = np.ones(means.shape) * np.array([view.weight for view in views])[:, None]
+    is_rare = np.bincount(labels, is_common(labels[:, None])) == 0
+    weights[1, np.array([[view.common_only] for view in views]) & is_rare] = 0
+    scales = weights / np.linalg.norm(weights, axis=1, keepdims=True) / spreads
     return scales, -(scales * means).sum(axis=1)
 
 
@@ -181,4 +199,4 @@ def _by_class(found: NDArray, labels: NDArray, n_classes: int) -> tuple[NDArray,
     pooled = squares.sum() / max(freedom.sum(), 1)
     variation = np.sqrt((squares + _PRIOR_ROWS * pooled) / (freedom + _PRIOR_ROWS)) + 0.02
     means = np.where(sizes > 0, means, means.max())  # a single row gets the benefit of the doubt
-    return means, means * variation * (1 + 1 / np.maximum(sizes, 1))
+    return means, means * variation * (1 + 1 / np.maximum(sizes, 1) ** 0.5)

@@ -4,7 +4,7 @@ from skimbal._validation._folds import Folds, Split
 from skimbal._validation._record import TrainingRecord
 from skimbal._validation._sample import Sample
 from skimbal._validation._splitters import CrossValidation
-from skimbal._validation._stratify import hold_out, rarest_labels
+from skimbal._validation._stratify import hold_out, is_common, rarest_labels
 
 __all__ = [
     "CrossValidation",
@@ -13,5 +13,6 @@ __all__ = [
     "Split",
     "TrainingRecord",
     "hold_out",
+    "is_common",
     "rarest_labels",
 ]

@@ -14,6 +14,12 @@ def rarest_labels(codes: NDArray) -> tuple[NDArray, NDArray]:
     return labels[np.arange(len(codes)), sizes.argmin(axis=1)], sizes.min(axis=1)
 
 
+def is_common(codes: NDArray) -> NDArray:
+    """Mark the rows of the commonest classes, which together fill at least half of all."""
+    sizes = rarest_labels(codes)[1]
+    return sizes >= np.quantile(sizes, 0.5, method="higher")
+
+
 def _stratified_order(codes: NDArray, rng: np.random.Generator) -> tuple[NDArray, NDArray, NDArray]:
     """Shuffle rows within their rarest label; return the order, places in it and its sizes."""
     rarest, sizes = rarest_labels(codes)

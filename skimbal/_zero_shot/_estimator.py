@@ -229,9 +229,9 @@ class ABNZeroShotClassifier(WordsMixin, ClassifierMixin, TransformerMixin, Rejec
     def _logits_inference(self) -> Inference:
         return self._inference(torch.clone)
 
-    def _surprise(self, output: Tensor, novelty: Novelty) -> tuple[Tensor, Tensor]:
+    def _surprise(self, output: Tensor, novelty: Callable[..., Novelty]) -> tuple[Tensor, Tensor]:
         distances, described = self._scores.distances(output), ~self._table.seen
-        surprise = with_descriptions(novelty, distances, described, self._described_surprise)
+        surprise = with_descriptions(novelty(), distances, described, self._described_surprise)
         return self._finish(output), surprise
 
     def _get_state(self) -> State:

@@ -82,6 +82,17 @@ def test_a_costly_kernel_is_computed_whole_when_most_rows_are_vectors(our_solver
     )
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("cache_size", [0.5, 200])  # for the small classes, and for all
+def test_pairs_that_share_their_classes_kernels_match_svc(our_solver, form, cache_size):
+    X, y = blobs((400, 200, 100, 1), width=120, apart=1)
+    order = np.random.default_rng(0).permutation(len(y))
+    X, y = np.where(X > 2, X, 0)[order], y[order]
+    ours = CostSensitiveSVC(cache_size=cache_size, decision_function_shape="ovo").fit(form(X), y)
+    theirs = reference(y, decision_function_shape="ovo").fit(X, y)
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=0.01)
+
+
 def test_long_sums_of_one_sign_and_then_the_other_stay_accurate():
     X = np.random.default_rng(0).normal(size=(30_000, 3))
     coef = np.repeat([[7.3, -7.3]], 15_000, axis=1)

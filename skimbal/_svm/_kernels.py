@@ -113,6 +113,9 @@ class Kernel:
 class Points:
     """Dense rows, each followed by its squared norm and a 1."""
 
+    #: The kernels among the first rows and among the others, if those are known already.
+    corners: tuple[Tensor, Tensor] | None = None
+
     def __init__(self, kernel: Kernel, data: Any) -> None:
         self.kernel = kernel
         self.data = data
@@ -169,6 +172,11 @@ class Points:
 
     def gram(self, out: Tensor) -> Tensor:
         """Fill ``out`` with the kernel among these rows, computing each pair once."""
+        if self.corners is not None:
+            n = len(self.corners[0])
+            out[:n, :n], out[n:, n:] = self.corners
+            out[n:, :n] = self[n:].values(self[:n].operand(), out[:n, n:]).T
+            return out
         step = 256 if self.is_costly and self.device.type == "cpu" else len(self)
         for top in range(0, len(self), step):
             band, end = slice(top, top + step), top + step

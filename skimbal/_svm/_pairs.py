@@ -11,9 +11,10 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn import config_context
+from torch import Tensor
 
 from skimbal._device import CPU, multiplies_in_full, thread_limit
-from skimbal._svm._kernels import OVERFLOW, empty
+from skimbal._svm._kernels import OVERFLOW, Points, empty
 from skimbal._svm._problem import Problem
 
 # Rows on which float32 kernel sums are compared with float64 ones.
@@ -107,15 +108,22 @@ def fit_with_smo(problem: Problem, device: torch.device) -> Machines:
     # Large terms in the product cancel, and leave rounding errors that could stall the solver.
     try_single = everything.largest_term() * np.finfo(np.float32).eps < problem.tol / 4
     try_single &= multiplies_in_full(device)
+    shares = try_single and len(pairs) > 1 and everything.is_costly
+    within = _kernels_within_classes(problem, everything) if shares else {}
+    cache_bytes = problem.cache_bytes - sum(block.nbytes for block in within.values())
     mine, most = local(), problem.max_iter if problem.max_iter >= 0 else _MOST_STEPS
 
     def fit(pair: tuple[int, int]) -> tuple[NDArray, NDArray, float, int, bool]:
         if not hasattr(mine, "cache"):
-            mine.cache = RowCache(problem.cache_bytes / max(n_workers, 1))
+            mine.cache = RowCache(cache_bytes / max(n_workers, 1))
         rows, y, penalty = problem.pair(*pair)
-        start, n_steps = None, 0
+        corners, start, n_steps = None, None, 0
+        if pair[0] in within and pair[1] in within:
+            corners, by_class = (within[pair[0]], within[pair[1]]), np.argsort(-y, kind="stable")
+            rows, y, penalty = rows[by_class], y[by_class], penalty[by_class]
         if try_single:
             points = everything if len(pairs) == 1 else everything[rows]
+            points.corners = corners
             start, intercept, gain, n_steps = solve(
                 points, y, penalty, problem.tol, mine.cache, most
             )
@@ -135,6 +143,19 @@ def fit_with_smo(problem: Problem, device: torch.device) -> Machines:
             return _gather(problem, list(pool.map(fit, pairs)))
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _kernels_within_classes(problem: Problem, points: Points) -> dict[int, Tensor]:
+    """Return the kernel among each small class's rows, for all its pairs, in half the cache."""
+    from skimbal._svm._smo import LARGEST_BLOCK
+
+    counts, kernels = np.bincount(problem.codes), {}
+    by_size = np.argsort(counts, kind="stable")
+    fits = np.cumsum(counts[by_size] ** 2) * points.dtype.itemsize <= problem.cache_bytes / 2
+    for code in by_size[fits & (counts[by_size] <= LARGEST_BLOCK // 2)].tolist():
+        own = points[np.flatnonzero(problem.codes == code)]
+        kernels[code] = own.gram(empty((len(own), len(own)), own.dtype, own.device))
+    return kernels
 
 
 def _rounding_error(

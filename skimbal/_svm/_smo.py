@@ -13,9 +13,11 @@ from skimbal._svm._row_cache import RowCache
 from skimbal._svm._smo_steps import optimise_block
 
 _WORKING_SET = 512
-_LARGEST_BLOCK = 2560
+LARGEST_BLOCK = 2560
 # Shrinking copies the points and empties the cache, so it waits until this share can go.
 _WORTH_SHRINKING = 0.4
+# While the cache can hold every row that still moves, it also waits this many steps for each row.
+_PATIENCE = 4
 
 
 class Solution(NamedTuple):
@@ -80,7 +82,9 @@ def _descend(
         if high - low < tol:
             break
         active = (rising >= low) | (falling <= high)
-        if len(gain) > _WORKING_SET and active.mean() < 1 - _WORTH_SHRINKING:
+        is_cached = len(cache.rows) > np.count_nonzero((beta > lower) & (beta < upper))
+        waits = is_cached and n_steps < _PATIENCE * len(gain)
+        if len(gain) > _WORKING_SET and active.mean() < 1 - _WORTH_SHRINKING and not waits:
             kept, settled = np.flatnonzero(active), np.flatnonzero(~active)
             part, part_gain, part_beta = points[kept], gain[kept], beta[kept]
             n_steps += _descend(
@@ -97,11 +101,11 @@ def _descend(
             gain[kept], beta[kept] = part_gain, part_beta
             break
 
-        # Once many rows have moved, a costly kernel is best computed whole, and only once.
-        fits = len(gain) <= min(_LARGEST_BLOCK, cache.largest_block)
-        whole = len(gain) <= _WORKING_SET or (
-            fits and points.is_costly and np.mean(beta != 0) > 0.25
-        )
+        # A kernel is best computed whole, and only once, if half of it is known, or if it is
+        # costly and many rows have moved.
+        fits = len(gain) <= min(LARGEST_BLOCK, cache.largest_block)
+        pays = points.corners is not None or (points.is_costly and np.mean(beta != 0) > 0.25)
+        whole = len(gain) <= _WORKING_SET or (fits and pays)
         rows = np.arange(len(gain)) if whole else _working_set(rising, falling, recent)
         kernel, own, new = cache.block(rows), gain[rows], beta[rows]
         goal = tol * 0.9 if whole else max(tol / 2, (high - low) / 10)

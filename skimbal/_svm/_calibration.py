@@ -48,7 +48,6 @@ class CalibratedMargins:
         sample_weight: ArrayLike | None,
         groups: ArrayLike | None,
         *,
-        pairwise: bool,
         seed: int,
     ) -> Self:
         """Fit without each fold, and calibrate on the folds."""
@@ -56,8 +55,8 @@ class CalibratedMargins:
         folds = Folds.of(sample, groups, cv=None)
         counts = np.bincount(sample.codes[:, 0], sample.weights, labels.sizes[0])[None]
         decisions = Decisions.of(labels, counts, folds.real_counts, None)
-        rows = sample.used[folds.index]
-        held, margins = _held_out(fit, X[np.ix_(rows, rows)] if pairwise else X[rows], folds, seed)
+        classes = labels.encode(y)[:, 0].clip(0)  # a row with no label gets no weight
+        held, margins = _held_out(fit, X, classes, sample.used[folds.index], folds, seed)
         if not margins:
             return cls(Calibration(np.ones((1, 1)), np.zeros(counts.shape)), decisions)
         logits, codes, weights = torch.cat(margins), folds.codes[held], folds.weights[held]
@@ -102,7 +101,6 @@ class CalibrationMixin(ReportsMixin):
         self._calibrated = CalibratedMargins.fit(
             lambda *data: twin.fit(*data)._forward,
             *(X, y, sample_weight, groups),
-            pairwise=self.kernel == "precomputed",
             seed=draw_seed(self.random_state or 0),
         )
         self._rule().alerts()  # an operating point may be wrong, or out of reach
@@ -164,13 +162,16 @@ def _sample(X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None) -> tuple[S
     return sample, labels
 
 
-def _held_out(fit: Fit, X: Matrix, folds: Folds, seed: int) -> tuple[NDArray, list[Tensor]]:
-    """Return the numbers of the rows that ``fit`` never saw, and each fold's margins."""
+def _held_out(
+    fit: Fit, X: Matrix, classes: NDArray, rows: NDArray, folds: Folds, seed: int
+) -> tuple[NDArray, list[Tensor]]:
+    """Return which of the folds' ``rows`` of ``X`` were never seen, and each fold's margins."""
     trains, tests = folds.split(_N_FOLDS, 0.0, np.random.default_rng(seed))
-    labels, held, margins = folds.codes[:, 0], [np.zeros(0, dtype=int)], []
+    held, margins = [np.zeros(0, dtype=int)], []
     for train, test in zip(trains.T, tests.T, strict=True):
-        if test.any() and len(np.unique(labels[train])) > 1:
+        if test.any() and len(np.unique(folds.codes[train])) > 1:
             # Rows that are left out have no weight, so that every class keeps its place.
-            margins.append(fit(X, labels, folds.weights * train)(X[test]))
+            weights = np.bincount(rows, folds.weights * train, len(classes))
+            margins.append(fit(X, classes, weights)(X[rows[test]]))
             held.append(np.flatnonzero(test))
     return np.concatenate(held), margins

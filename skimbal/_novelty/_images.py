@@ -1,6 +1,7 @@
 """The views of an image: its exposure, and a frozen network's features or else its thumbnail."""
 
 import math
+from collections.abc import Iterable
 from typing import Self
 
 import torch
@@ -56,6 +57,14 @@ class ImageViews(nn.Module):
             if self.has_patches:
                 parts.append(PatchDistance.furthest(features))
             return torch.cat(parts, dim=1)
+
+    def in_chunks(self, chunks: Iterable[Tensor], features: Tensor | None) -> Tensor:
+        """Return the points of many images, on the CPU."""
+        parts, start = [], 0
+        for raw in chunks:
+            own = slice(start, start := start + len(raw))
+            parts.append(self(raw.cpu(), None if features is None else features[own]))
+        return torch.cat(parts)
 
     def get_state(self) -> State:
         return {"n_features": self.n_features, "has_patches": self.has_patches}

@@ -84,11 +84,7 @@ class NoveltyModel(nn.Module):
         elif isinstance(reader, ImageReader):
             views = ImageViews.of(reader, frozen and frozen[0])
             features = frozen[1](chosen).cpu() if frozen else None
-            parts, start = [], 0
-            for raw in chunks:
-                own = slice(start, start := start + len(raw))
-                parts.append(views(raw.cpu(), None if features is None else features[own]))
-            points = torch.cat(parts)
+            points = views.in_chunks(chunks, features)
         else:
             return None
         if not views.views:

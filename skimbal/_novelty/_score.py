@@ -9,17 +9,16 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from skimbal._novelty._centres import View, distances, find_centres
+from skimbal._novelty._standards import standards
 from skimbal._novelty._surprise import Surprise
 from skimbal._typing import State
-from skimbal._validation import Split, is_common
+from skimbal._validation import Split
 
 # A row that is one in n for its own class counts as at most one in n plus this many.
 _SLACK = 7
 # The rate holds among all rows, and also if each counts by this power of its class's size. At -1,
 # classes would count alike; but a tiny one looks odder when part of it is held out than it is.
 _RARITY_POWER = -0.5
-# A class's spread of distances is drawn towards that of all as if by this many rows.
-_PRIOR_ROWS = 10
 # How many standard deviations further a class counts for each unit that its logit trails by.
 _DOUBT = 10.0
 _VALUES_AT_ONCE = 2**22
@@ -75,7 +74,7 @@ class NoveltyScore(nn.Module):
             if own.any() and tested.any()
         ]
         centres, owners = find_centres(points, labels, views, n_centres, rng)
-        scales, shifts = _standards(*_own_distances(known, folds, views), labels, views)
+        scales, shifts = standards(*_own_distances(known, folds, views), labels, views)
         shifts[0] -= favour * np.log(np.bincount(labels, weights) / weights.sum())
         arrays = {"centres": centres.numpy(), "owners": owners, "scales": scales, "shifts": shifts}
         score = cls(views, arrays, {})
@@ -83,25 +82,30 @@ class NoveltyScore(nn.Module):
         return score
 
     def _calibrate(self, known: Known, folds: list["_Fold"]) -> None:
-        parts = [np.empty((6, 0))]
+        alike, by_class, own, others = self._held_out_scores(known, folds)
+        judged = np.isfinite(own)  # a row whose class had no other was as good as novel
+        alike, by_class, own, others = (part[judged] for part in (alike, by_class, own, others))
+        weights, labels = known.weights[judged], known.labels[judged]
+        sizes = np.bincount(labels, weights)[labels]
+        # Rare rows would fill this score's tail, and leave no common row room to be novel.
+        self.curves["alike"] = Surprise.fit(alike, weights * sizes)
+        self.curves["by_class"] = Surprise.fit(own)
+        self.curves["others"] = Surprise.fit(others[np.isfinite(others)])
+        lower = self._lower(torch.from_numpy(alike), torch.from_numpy(by_class)).numpy()
+        self.curves["natural"] = Surprise.fit(lower, weights)
+        self.curves["balanced"] = Surprise.fit(lower, weights * sizes**_RARITY_POWER)
+
+    def _held_out_scores(self, known: Known, folds: list["_Fold"]) -> NDArray:
+        """Return both scores, the second in a row's own class, and the first among the others."""
+        found = np.full((4, len(known.labels)), np.nan)
         for rows, fold, is_own in _chunks(known, folds):
             alike, by_class = self._scores(known.points[rows], fold.centres, fold.owners)
             own = by_class.masked_fill(~is_own, np.inf).amin(1)
             others = alike.masked_fill(is_own, 0).sum(1) / (~is_own).sum(1)
             if known.logits is not None:
                 by_class = by_class + _doubts(known.logits[rows], fold.owners)
-            nearest = alike.amin(1), by_class.amin(1)
-            parts.append(np.stack([*nearest, own, others, known.weights[rows], known.labels[rows]]))
-        found = np.hstack(parts)  # a row whose class had no other was as good as novel
-        alike, by_class, own, others, weights, labels = found[:, np.isfinite(found[2])]
-        sizes = np.bincount(labels.astype(int), weights)[labels.astype(int)]
-        # Rare rows would fill this score's tail, and leave no common row room to be novel.
-        self.curves["alike"] = Surprise.fit(alike, weights * sizes)
-        self.curves["by_class"] = Surprise.fit(own)
-        self.curves["others"] = Surprise.fit(others[np.isfinite(others)])
-        lower = self._lower(torch.from_numpy(alike), torch.from_numpy(by_class))
-        self.curves["natural"] = Surprise.fit(lower.numpy(), weights)
-        self.curves["balanced"] = Surprise.fit(lower.numpy(), weights * sizes**_RARITY_POWER)
+            found[:, rows] = np.stack([alike.amin(1), by_class.amin(1), own, others])
+        return found
 
     def _scores(self, points: Tensor, centres: Tensor, owners: NDArray | Tensor) -> list[Tensor]:
         """Return both scores of each row at each centre."""
@@ -172,31 +176,3 @@ def _own_distances(known: Known, folds: list[_Fold], views: list[View]) -> tuple
         found.append(nearest.numpy()[:, has_centre])
         labels.append(known.labels[rows[has_centre]])
     return np.hstack(found), np.concatenate(labels)
-
-
-def _standards(
-    found: NDArray, held: NDArray, labels: NDArray, views: list[View]
-) -> tuple[NDArray, NDArray]:
-    """Return the scales and shifts that standardise distances: among all rows, and by class."""
-    n_classes = labels.max() + 1
-    means, spreads = np.ones((2, 2, len(views), n_classes))
-    for view, own in enumerate(found if len(held) else ()):
-        means[0, view], spreads[0, view] = own.mean(), own.std() + 0.02 * own.mean() + 0.01
-        means[1, view], spreads[1, view] = _by_class(own + 0.01, held, n_classes)
-    weights = np.ones(means.shape) * np.array([view.weight for view in views])[:, None]
-    is_rare = np.bincount(labels, is_common(labels[:, None])) == 0
-    weights[1, np.array([[view.common_only] for view in views]) & is_rare] = 0
-    scales = weights / np.linalg.norm(weights, axis=1, keepdims=True) / spreads
-    return scales, -(scales * means).sum(axis=1)
-
-
-def _by_class(found: NDArray, labels: NDArray, n_classes: int) -> tuple[NDArray, NDArray]:
-    """Return each class's mean distance, and the spread that a new row of it would show."""
-    sizes = np.bincount(labels, minlength=n_classes)
-    means = np.bincount(labels, found, n_classes) / np.maximum(sizes, 1)
-    squares = np.bincount(labels, np.square(found / means[labels] - 1), n_classes)
-    freedom = np.maximum(sizes - 1, 0)
-    pooled = squares.sum() / max(freedom.sum(), 1)
-    variation = np.sqrt((squares + _PRIOR_ROWS * pooled) / (freedom + _PRIOR_ROWS)) + 0.02
-    means = np.where(sizes > 0, means, means.max())  # a single row gets the benefit of the doubt
-    return means, means * variation * (1 + 1 / np.maximum(sizes, 1) ** 0.5)

@@ -1,11 +1,12 @@
 """Raw frames, straight from read_csv, beside a regularised LightGBM that decides at the prior."""
 
 import warnings
+from importlib.util import find_spec
 from itertools import product
 
 import numpy as np
 import pandas as pd
-from data import folds, header, row, run, timed, with_categories
+from data import best, folds, header, row, run, timed, with_categories
 from lightgbm import LGBMClassifier
 from sklearn.metrics import average_precision_score, balanced_accuracy_score
 
@@ -66,6 +67,40 @@ def accuracy(args):
         row(f"mean of {len(own)} {kind}", *(f"{value:.2f}" for value in np.mean(own, axis=0)))
 
 
+def catboost_seconds(X, y):
+    """Time default CatBoost, which gets the text columns as categories."""
+    from catboost import CatBoostClassifier
+
+    texts = list(X.select_dtypes(exclude="number"))
+    X = X.assign(**{name: X[name].fillna("").astype(str) for name in texts})
+    return best(
+        CatBoostClassifier(cat_features=texts, verbose=0, allow_writing_files=False).fit, X, y
+    )
+
+
+def speed(args):
+    """One fit on each frame. CatBoost, if installed, gets the binary ones; others take minutes."""
+    header("frame", "fit (s)", "LightGBM (s)", "CatBoost (s)", "ours / LightGBM", "CatBoost / ours")
+
+    def show(name, ours, lightgbm, catboost):
+        cells = ours, lightgbm, catboost, ours / lightgbm, catboost / ours
+        row(name, *("" if np.isnan(cell) else cell for cell in cells))
+
+    results = {"binary": [], "multi-class": []}
+    for name, X, y, [(train, _), *_] in each_frame(args):
+        coded = with_categories(X).set_axis(range(X.shape[1]), axis=1).iloc[train]
+        X, y, is_binary = X.iloc[train], y[train], y.max() == 1
+        seconds = (
+            best(DCLClassifier(random_state=0).fit, X, y),
+            best(regularised_lightgbm(0).fit, coded, y),
+            catboost_seconds(X, y) if is_binary and find_spec("catboost") else np.nan,
+        )
+        results["binary" if is_binary else "multi-class"].append(seconds)
+        show(name, *seconds)
+    for kind, own in results.items():
+        show(f"mean of {len(own)} {kind}", *np.mean(own, axis=0))
+
+
 def reading(args):
     """The time that it takes to choose and read the columns, as a share of the fit's."""
     seconds = []
@@ -80,4 +115,4 @@ def reading(args):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # about ignored columns, and classes that a fold lacks
     DCLClassifier(max_epochs=1).fit(np.eye(8), [0, 1] * 4)  # imports are not a fit's time
-    run(__doc__, accuracy, reading)
+    run(__doc__, accuracy, speed, reading)

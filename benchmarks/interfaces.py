@@ -4,6 +4,8 @@ The data is synthetic, in shapes that no default was tuned on.
 """
 
 import copy
+import ctypes
+import io
 import multiprocessing
 import pickle
 import resource
@@ -24,6 +26,7 @@ from imblearn.over_sampling import SMOTE
 from lightgbm import LGBMClassifier
 from PIL import Image
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.datasets import make_classification
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import balanced_accuracy_score
@@ -42,6 +45,7 @@ from skimbal import (
     ABNZeroShotClassifier,
     CostSensitiveSVC,
     DCLClassifier,
+    NoveltyDetector,
     PretrainedFeatures,
     TripletFeatureExtractor,
     presets,
@@ -312,19 +316,36 @@ def peak_of_predicting(path):
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, seconds
 
 
-def large(args):
-    header("work", "ours", "peer", "the peer's")
+def prediction(args):
+    """Many rows of a narrow table, and one row of a wide one."""
+    header("work", "ours (s)", "peer", "the peer's (s)", "ours / peer")
     X, y = table(100_000)
     ours, peer = (
-        m.fit(X[:20_000], y[:20_000])
-        for m in (DCLClassifier(random_state=0), LGBMClassifier(verbose=-1))
+        best(model.fit(X[:20_000], y[:20_000]).predict, X, repeats=5)
+        for model in (DCLClassifier(random_state=0), LGBMClassifier(verbose=-1))
     )
-    row(
-        "predict 100,000 rows (s)",
-        best(ours.predict, X, repeats=3),
-        "LightGBM",
-        best(peer.predict, X, repeats=3),
+    row("100,000 rows", f"{ours:.3f}", "LightGBM", f"{peer:.3f}", ours / peer)
+
+    rng, y = np.random.default_rng(0), np.arange(60) % 4 == 0
+    X, notes = rng.normal(size=(60, 20_000)), ["late again", "all is fine", "broken box"]
+    frame = pd.DataFrame(X).add_prefix("x").assign(note=rng.choice(notes, len(X)))
+    on_array, on_frame = (
+        DCLClassifier(max_epochs=1, random_state=0).fit(own, y) for own in (X, frame)
     )
+    peer = best(on_array.predict, X[:1], repeats=5)
+    kinds = {
+        "pandas": frame[:1],
+        "from read_csv": pd.read_csv(io.StringIO(frame[:1].to_csv(index=False))),
+        "polars": pl.from_pandas(frame[:1]),
+    }
+    for kind, one in kinds.items():
+        ours = best(on_frame.predict, one, repeats=5)
+        work = f"one row of 20,000 numbers and a text, {kind}"
+        row(work, f"{ours:.3f}", "the numbers as an array", f"{peer:.3f}", ours / peer)
+
+
+def large(args):
+    header("work", "ours", "peer", "the peer's")
     X, y = many_classes(500, 15_000)
     with threadpool_limits(1), thread_limit(1):
         fits = [
@@ -353,12 +374,42 @@ def large(args):
     row("SVM of 1,000 classes: predict 500 rows", peaks[0], "SVC", peaks[1])
 
 
-def growth(args):
-    """Seconds at some size and at ten times it."""
+def texts(n_rows):
+    """Return texts of 15 words, some of which tell the label, and the labels."""
     rng, words = (
         np.random.default_rng(0),
         [f"w{a}{b}" for a in "abcdefghijklmnop" for b in "qrstuvwxyz"],
     )
+    drawn = rng.choice(words, (n_rows, 15))
+    return [" ".join(own) for own in drawn], (drawn == words[0]).any(axis=1)
+
+
+def seconds_and_memory(work, *args):
+    """Return a call's seconds, and the most megabytes that it adds to the process, on Linux."""
+
+    def peak():
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+    ctypes.CDLL(None).malloc_trim(0)  # or memory that was freed earlier would hide the call's
+    Path("/proc/self/clear_refs").write_text("5")  # which resets this process's peak
+    before = peak()
+    return best(work, *args), peak() - before
+
+
+def tenfold(jobs):
+    """Measure jobs, each of which is a number of rows, what makes its input, and its work."""
+    larger = "at ten times the rows", "ratio"
+    header("feature", "rows", "seconds", *larger, "added memory (MB)", *larger)
+    for name, (n, make, work) in jobs.items():
+        work(*(small := make(n)))  # imports and compilation are not its cost
+        few, many = seconds_and_memory(work, *small), seconds_and_memory(work, *make(10 * n))
+        pairs = zip(few, many, strict=True)
+        row(name, n, *(cell for a, b in pairs for cell in (a, b, b / max(a, 1e-3))))
+
+
+def growth(args):
+    """Fits, explanations and features, at some size and at ten times it."""
+    rng = np.random.default_rng(0)
     model, explained = (
         DCLClassifier(random_state=0),
         DCLClassifier(random_state=0).fit(*table(2000, 14)),
@@ -368,9 +419,6 @@ def growth(args):
     def near_copies(n):
         X, y = table(n // 10)
         return X.repeat(10, 0) + rng.normal(0, 0.01, (n, 45)), y.repeat(10)
-
-    def texts(n):
-        return [" ".join(own) for own in rng.choice(words, (n, 15))], table(n)[1]
 
     jobs = {
         "groups": (
@@ -388,10 +436,36 @@ def growth(args):
             pretrained.transform,
         ),
     }
-    header("feature", "rows", "seconds", "at ten times the rows", "ratio")
-    for name, (n, make, work) in jobs.items():
-        few, many = (best(work, *make(size)) for size in (n, 10 * n))
-        row(name, n, few, many, many / few)
+    tenfold(jobs)
+
+
+def diagnostics(args):
+    """Reports, novelty and explanations of words, at some size and at ten times it."""
+    on_table = DCLClassifier(random_state=0).fit(*table(5000))
+    on_texts = DCLClassifier(text_encoder=None, random_state=0).fit(*texts(2000))
+    rejecting = copy.deepcopy(on_table).set_params(reject={"rate": 0.05, "label": -1})
+    detector = NoveltyDetector(random_state=0)
+
+    def fitted(n):
+        return [DCLClassifier(max_epochs=1, blend=None, random_state=0).fit(*table(n))]
+
+    def rows(n):
+        return table(n)[:1]
+
+    def messages(n):
+        return texts(n)[:1]
+
+    jobs = {
+        "report": (2000, fitted, DCLClassifier.report),
+        "estimate_prior": (20_000, rows, on_table.estimate_prior),
+        "novelty": (20_000, rows, on_table.novelty),
+        "novelty of texts": (2000, messages, on_texts.novelty),
+        "predict with reject": (20_000, rows, rejecting.predict),
+        "NoveltyDetector.fit": (20_000, rows, clone(detector).fit),
+        "NoveltyDetector.score_samples": (20_000, rows, detector.fit(*rows(5000)).score_samples),
+        "explain_words": (100, messages, on_texts.explain_words),
+    }
+    tenfold(jobs)
 
 
 def some_faces(argument):
@@ -421,4 +495,4 @@ def files(args):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # MLPClassifier's about convergence
-    run(__doc__, estimators, inputs, chores, large, growth, scaling, files)
+    run(__doc__, estimators, inputs, chores, prediction, large, growth, diagnostics, scaling, files)

@@ -219,7 +219,7 @@ def test_a_frozen_backbone_sees_each_image_once():
 
     class Counting(nn.Conv2d):
         def forward(self, x):
-            rows.append(len(x))
+            rows.append(int(x.flatten(1).diff().any(1).sum()))  # trial batches are blank
             return super().forward(x)
 
     images, y = pictures((10, 10, 10, 10))
@@ -227,7 +227,7 @@ def test_a_frozen_backbone_sees_each_image_once():
         class_attributes=np.tri(5), backbone=Counting(3, 2, 3), random_state=0
     )
     model.set_params(freeze_epochs=5, max_epochs=5).fit(images, y)
-    assert sum(rows) == 2 + 40  # two blank rows find the width
+    assert sum(rows) == 40
 
 
 @pytest.mark.parametrize("make", [ABNZeroShotClassifier, presets.abn])

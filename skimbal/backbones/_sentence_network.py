@@ -104,8 +104,6 @@ class TextNetwork(nn.Module):
     def __init__(self, state: EncoderState) -> None:
         super().__init__()
         self.network = WindowNetwork(state)
-        # Torch 2.9 cannot trace its fused attention for a number of windows that the data decide.
-        self.network.transformer.set_attn_implementation("eager")
         self.windows = Windows(**state["windows"])
         self.eval()
 
@@ -115,8 +113,7 @@ class TextNetwork(nn.Module):
         # An empty text gets a window too, so that the network never meets an empty batch.
         counts = ((bodies + windows.room - 1) // windows.room).clamp(min=1)
         slots = torch.arange(input_ids.shape[1] // windows.room + 1, device=input_ids.device)
-        used = (slots < counts[:, None]).nonzero()
-        text, slot = used[:, 0], used[:, 1]  # onnxscript 0.6 mistranslates unbind
+        text, slot = (slots < counts[:, None]).nonzero(as_tuple=True)
         torch._check(text.shape[0] > 0)
 
         body, count = bodies[text, None], counts[text, None]

@@ -20,6 +20,11 @@ def quick(cls=DCLClassifier, **params):
     return cls(random_state=0, device="cpu", **short).set_params(**params)
 
 
+def lean(**params):
+    """One small network and no other member, which is enough to compare two readings of a table."""
+    return quick(n_members=1, blend=None, **params)
+
+
 def output(model, X):
     return model.decision_function(X) if hasattr(model, "decision_function") else model.transform(X)
 

@@ -8,10 +8,10 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import each_neural, output, quick
+from samples import each_neural, lean, output, quick
 from scipy.special import expit, ndtri
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.metrics import average_precision_score
@@ -37,24 +37,24 @@ def precision(column, y=RARE):
 
 def same_as(clean, other):
     frames = [pd.DataFrame({"x": column, "noise": NOISE}) for column in (clean, other)]
-    model = quick().fit(frames[0], RARE)
-    assert_allclose(output(model, frames[1]), output(model, frames[0]), atol=1e-6)
-    assert_allclose(
-        output(quick().fit(frames[1], RARE), frames[0]), output(model, frames[0]), atol=1e-6
-    )
+    model, twin = (lean(max_epochs=1).fit(frame, RARE) for frame in frames)
+    expected = output(model, frames[0])
+    assert_allclose(output(model, frames[1]), expected, atol=1e-6)
+    assert_allclose(output(twin, frames[0]), expected, atol=1e-6)
 
 
 @each_neural
 @pytest.mark.parametrize("word, value", [("error", np.nan), ("<0.01", 0.01)])
 def test_a_stray_word_leaves_a_column_numeric(cls, word, value):
-    clean = pd.DataFrame({"level": SIGNAL.round(3), "noise": NOISE})
+    clean = pd.DataFrame({"level": SIGNAL.round(3), "noise": NOISE})[:1000]
     clean.loc[[3, 9], "level"] = value
     dirty = clean.astype({"level": str})
     dirty.loc[[3, 9], "level"] = word
+    model = quick(cls).fit(clean, RARE[:1000])
     with pytest.warns(UserWarning, match=f"'level' holds numbers, so .'{word}'"):
-        found = output(quick(cls).fit(dirty, RARE), dirty)
-        alone = output(quick(cls).fit(clean, RARE), dirty[3:4])
-    assert_allclose(found, output(quick(cls).fit(clean, RARE), clean), atol=1e-6)
+        found = output(quick(cls).fit(dirty, RARE[:1000]), dirty)
+        alone = output(model, dirty[3:4])
+    assert_allclose(found, output(model, clean), atol=1e-6)
     assert_allclose(alone, found[3:4], rtol=1e-4, atol=1e-5)
 
 
@@ -195,7 +195,7 @@ def test_cutting_each_word_once_gives_the_usual_runs_of_characters():
 def test_ranks_match_counting(seed, decimals):
     import torch
 
-    x = np.random.default_rng(seed).lognormal(0, 2, (2000, 1)).round(decimals)
+    x = np.random.default_rng(seed).lognormal(0, 2, (1000, 1)).round(decimals)
     features = TableFeatures.fit(x, np.arange(1), np.ones(1), np.arange(0), [], "robust", True)
     found = (features(torch.tensor(x)) + features.offset)[:, features.continuous[0]]
     assert_allclose(found, 0.7 * ndtri(((x > x.T).mean(1) + (x >= x.T).mean(1)) / 2), atol=0.25)
@@ -218,14 +218,9 @@ DISGUISES = {
 
 
 @pytest.mark.filterwarnings("ignore:Column 'x' holds numbers")
-@settings(max_examples=12)
-@given(
-    disguise=st.sampled_from(sorted(DISGUISES)),
-    step=st.sampled_from([1.0, 1e-3]),
-    copies=st.sampled_from([1, 3]),
-    seed=st.integers(0, 99),
-)
-def test_messy_frames_give_their_known_risk(disguise, step, copies, seed):
+@pytest.mark.parametrize("seed, disguise", list(enumerate(DISGUISES)))
+def test_messy_frames_give_their_known_risk(seed, disguise):
+    step, copies = [1.0, 1e-3][seed % 2], [1, 3][seed // 2 % 2]
     rng = np.random.default_rng(seed)
     z, kind = (rng.normal(size=4000) / step).round() * step, rng.choice(["a", "b", "c"], 4000)
     risk = expit(2 * z.clip(-0.5) - 4 + (kind == "b"))

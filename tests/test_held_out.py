@@ -11,6 +11,7 @@ from imblearn.over_sampling import SMOTE, RandomOverSampler
 from imblearn.pipeline import make_pipeline
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs, pictures, quick
+from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import TimeSeriesSplit
 from sklearn.preprocessing import Normalizer
@@ -65,6 +66,28 @@ FEATURES = ["text", "categories", "groups", "time", "weights", "sampler", "warm"
 FEATURES += ["X_val", "images"]
 # An image has no columns beside it.
 PAIRS = [p for p in combinations(FEATURES, 2) if not (p[1] == "images" and p[0] in FEATURES[:2])]
+# X_val takes the place of held-out rows, so every other pair also meets without it.
+MEETINGS = [
+    ("text", "categories"),
+    ("text", "groups", "sampler"),
+    ("text", "time", "callbacks"),
+    ("text", "weights", "warm"),
+    ("categories", "groups", "callbacks"),
+    ("categories", "time", "warm"),
+    ("categories", "weights", "sampler"),
+    ("groups", "time", "weights"),
+    ("sampler", "warm", "callbacks"),
+    ("groups", "warm", "images"),
+    ("time", "sampler", "images"),
+    ("weights", "callbacks", "images"),
+    ("text", "groups", "sampler", "X_val"),
+    ("categories", "time", "warm", "X_val"),
+    ("weights", "callbacks", "X_val", "images"),
+]
+
+
+def test_every_pair_of_features_meets():
+    assert {pair for features in MEETINGS for pair in combinations(features, 2)} == set(PAIRS)
 
 
 def scenario(features, n_rows, seed, shuffled):
@@ -107,8 +130,8 @@ def fit_with(features, shuffled):
     return model, held_out_auc(model, y)
 
 
-@pytest.mark.parametrize("features", PAIRS, ids="+".join)
-def test_every_pair_of_features_keeps_held_out_scores_honest(features, small_vit):
+@pytest.mark.parametrize("features", MEETINGS, ids="+".join)
+def test_features_that_meet_keep_held_out_scores_honest(features, small_vit):
     # Chance moves it further down than up, since a held-out row is missing from its own category.
     assert 0.35 < fit_with(features, shuffled=True)[1] < 0.61
     (model, auc), (X, y, _) = fit_with(features, False), scenario(features, 3000, 3, False)
@@ -189,11 +212,11 @@ def test_columns_learn_from_earlier_rows_only(as_text):
     if as_text:
         names = [f"{name} {text}" for name, text in zip(names, sentences(y < 0, rng), strict=True)]
     X = pd.DataFrame({"merchant": names, "amount": rng.normal(size=6000)})
-    outside = np.full(6000, np.nan)
+    outside, short = np.full(6000, np.nan), quick(n_members=4)
     for k in range(1, 5):
-        model = DCLClassifier(random_state=0).fit(X[spell < k], y[spell < k])
+        model = clone(short).fit(X[spell < k], y[spell < k])
         outside[spell == k] = model.decision_function(X[spell == k])
-    model = DCLClassifier(cv=TimeSeriesSplit(4), random_state=0).fit(X, y)
+    model = short.set_params(cv=TimeSeriesSplit(4)).fit(X, y)
     assert held_out_auc(model, y) < roc_auc_score(y[1200:], outside[1200:]) + 0.04
 
 

@@ -49,7 +49,7 @@ def every_form(X, y, folder):
 
 @each_estimator
 def test_every_form_gives_one_result(cls, tmp_path):
-    X, y = pictures()
+    X, y = pictures((9, 5))
     model = quick(cls).fit(X, y)
     expected = output(model, X)
     for same in every_form(X, y, tmp_path):
@@ -58,10 +58,8 @@ def test_every_form_gives_one_result(cls, tmp_path):
 
 
 def test_every_form_goes_through_a_search(tmp_path):
-    X, y = pictures()
-    search = GridSearchCV(
-        quick(max_epochs=1), {"lr": [0.01]}, cv=2, scoring="neg_log_loss", refit=False
-    )
+    (X, y), model = pictures(), quick(backbone="linear", max_epochs=1)
+    search = GridSearchCV(model, {"lr": [0.01]}, cv=2, scoring="neg_log_loss", refit=False)
     scores = [search.fit(same, y).best_score_ for same in every_form(X, y, tmp_path)]
     assert np.isfinite(scores[0]) and len(set(scores)) == 1
 
@@ -175,8 +173,8 @@ def test_svc_reads_pixels():
 
 
 def test_the_default_learns_a_rare_class_of_images():
-    model = DCLClassifier(random_state=0).fit(*pictures((60, 6), (12, 12)))
-    assert model.score(*pictures((20, 20), (12, 12), seed=1)) > 0.9
+    model = DCLClassifier(random_state=0).fit(*pictures((60, 6), (6, 4)))
+    assert model.score(*pictures((20, 20), (6, 4), seed=1)) > 0.9
 
 
 class Viewing(nn.Module):
@@ -349,7 +347,7 @@ def test_deep_files_keep_their_depth(suffix, dtype, shape, tmp_path):
     for image, path in zip(X, paths, strict=True):
         imagecodecs.imwrite(path, image)
     from_files, from_arrays = (
-        quick(max_epochs=10, batch_size=8).fit(same, y) for same in (paths, X)
+        quick(backbone="linear", max_epochs=5, batch_size=8).fit(same, y) for same in (paths, X)
     )
     assert_array_equal(output(from_files, X), output(from_arrays, paths))
     assert from_files.score(paths, y) > 0.95

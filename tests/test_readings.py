@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import described, each_neural, output, quick
+from samples import described, each_neural, lean, output, quick
 from sklearn.metrics import average_precision_score
 
 import skimbal
@@ -118,9 +118,9 @@ def german(text):
 )
 def test_written_amounts_are_their_numbers(write, sign):
     written, clean = frame_of(list(map(write, AMOUNT))), frame_of(sign * AMOUNT)
-    model = quick(n_members=1).fit(written, LARGE)
+    model = lean().fit(written, LARGE)
     assert_array_equal(output(model, written), output(model, clean))
-    assert_array_equal(output(model, written), output(quick(n_members=1).fit(clean, LARGE), clean))
+    assert_array_equal(output(model, written), output(lean().fit(clean, LARGE), clean))
 
 
 @pytest.mark.parametrize("forms", [("{} kg", "{} lb"), ("${}", "€{}"), ("{}K", "{}")])
@@ -143,7 +143,7 @@ def test_mixed_units_are_refused(forms):
 )
 def test_written_times_are_their_instants(pattern):
     written = frame_of(WHEN.dt.strftime(pattern).str.removesuffix(" 00:00"))
-    model = quick(n_members=1).fit(written, LARGE)
+    model = lean().fit(written, LARGE)
     assert model.columns_.type["x"] == "time"
     assert_array_equal(output(model, written), output(model, frame_of(WHEN)))
     assert_allclose(output(model, written[:1]), output(model, written)[:1], atol=1e-4)
@@ -199,9 +199,9 @@ def test_arrow_reads_as_numpy_does():
         }
     )
     table = pa.Table.from_pandas(frame)
-    expected = output(quick(n_members=1).fit(frame, LARGE), frame)
+    expected = output(lean().fit(frame, LARGE), frame)
     for same in table, table.to_pandas(types_mapper=pd.ArrowDtype), pl.from_arrow(table):
-        assert_array_equal(output(quick(n_members=1).fit(same, LARGE), same), expected)
+        assert_array_equal(output(lean().fit(same, LARGE), same), expected)
 
 
 @pytest.mark.parametrize("cell", [np.asarray, tuple, lambda row: str(row.tolist())])
@@ -228,7 +228,8 @@ def test_weighted_sentences_stay_text_and_are_not_stored(copied, tmp_path):
     rows = np.arange(240).repeat(weights if copied else 1)
     model = small().fit([texts[row] for row in rows], lost[rows], None if copied else weights)
     assert model.score(texts[240:], lost[240:]) > 0.95
-    assert not any(word.encode() in stored(model, tmp_path) for word in ["zebrabag", *WORDS[:3]])
+    contents = stored(model, tmp_path)
+    assert not any(word.encode() in contents for word in ["zebrabag", *WORDS[:3]])
 
 
 NUMBERED = np.arange(N)
@@ -279,7 +280,7 @@ def test_a_value_of_a_few_people_is_not_stored(tmp_path):
 def test_a_table_of_categories_alone_has_equal_rows_by_chance():
     frame = pd.DataFrame({"town": WORDS[PICKS % 60], "region": WORDS[PICKS % 6], "sex": NOISE > 0})
     for X in frame, frame[["town"]]:
-        assert set(quick(n_members=1).fit(X, LARGE).columns_.type[:2]) == {"category"}
+        assert set(lean().fit(X, LARGE).columns_.type[:2]) == {"category"}
 
 
 @each_neural

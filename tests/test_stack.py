@@ -213,19 +213,23 @@ USELESS = {
 }
 
 
+def precision_on_shops(**more):
+    X, y = shop_frame(6000, 0)
+    X = X.assign(**more)
+    model = DCLClassifier(random_state=0).fit(X[:3000], y[:3000])
+    return average_precision_score(y[3000:], model.decision_function(X[3000:]))
+
+
+@pytest.fixture(scope="module")
+def precision_alone():
+    return precision_on_shops()
+
+
 @pytest.mark.filterwarnings("ignore:.*identif")
 @pytest.mark.parametrize("kind", USELESS)
-def test_a_useless_column_changes_little(kind):
-    X, y = shop_frame(6000, 0)
-    more = X.assign(useless=USELESS[kind](np.random.default_rng(1), 6000))
-    alone, beside = (
-        average_precision_score(
-            y[3000:],
-            DCLClassifier(random_state=0).fit(own[:3000], y[:3000]).decision_function(own[3000:]),
-        )
-        for own in (X, more)
-    )
-    assert alone > 0.95 and beside > alone - 0.04
+def test_a_useless_column_changes_little(kind, precision_alone):
+    beside = precision_on_shops(useless=USELESS[kind](np.random.default_rng(1), 6000))
+    assert precision_alone > 0.95 and beside > precision_alone - 0.04
 
 
 def test_the_pipeline_ranks_as_its_logits_do():

@@ -54,7 +54,7 @@ _LIKE_THE_CLASSIFIERS = (
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class NoveltyDetector(Estimator):
-    """Tells rows that are unlike those of the fit, when you have only good examples.
+    """Finds novel rows when you have only good examples, and no labels.
 
     It gives the score that the classifiers' ``novelty`` does, for tables, text and images, and
     trains no network. Like ``LocalOutlierFactor(novelty=True)``, it is for new rows: those of the
@@ -63,7 +63,7 @@ class NoveltyDetector(Estimator):
     Parameters
     ----------
     contamination : float, default=0.05
-        The share of new, good rows that ``predict`` calls novel. It changes without a refit.
+        The share of new, good rows that ``predict`` calls novel. Changing it needs no new fit.
     backbone : str, default="auto"
         For images: the timm or torchvision name of a frozen network. "auto" is DINOv2's small ViT
         for grey or colour images of 32 pixels or more. Others are compared as thumbnails.
@@ -75,7 +75,7 @@ class NoveltyDetector(Estimator):
     column_types : dict, default=None
         Overrules how columns are read, as in the classifiers.
     text_encoder : str, path or None, default="auto"
-        The sentence-transformers model that reads prose. None reads text by its n-grams alone.
+        The sentence encoder, which reads a text's meaning. With None, only its spelling is read.
     cache_dir : path, default=None
         A folder that keeps what the networks make of each image and text, for later calls.
     device : str, default="auto"
@@ -135,7 +135,7 @@ class NoveltyDetector(Estimator):
         y : ignored
             Pipelines pass it.
         groups : array-like of shape (n_rows,), default=None
-            Rows with one value, such as the photographs of one part, are held out together.
+            Rows with the same value, such as the photographs of one part, are held out together.
 
         Returns
         -------

@@ -47,8 +47,8 @@ class PretrainedFeatures(NumberedFeaturesMixin, TransformerMixin, Estimator):
 
     They are those that the neural estimators use by default. An image gets the network's summary,
     its mean patch, its oddest patches and its coarse layout. A text, from a list, a Series or a
-    frame of one column, gets a sentence encoder's vector; a gap, such as None, "" or "n/a", gets
-    zeros. ``fit`` needs no labels.
+    frame of one column, gets a sentence encoder's embedding. A missing text, such as None, "" or
+    "n/a", gets zeros. ``fit`` needs no labels.
 
     Parameters
     ----------

@@ -123,7 +123,7 @@ def test_bad_tables_are_named():
     gap = FRAME.astype(float)
     gap.loc["class 03", "c"] = np.nan
     for match, table in {
-        r"no row for the labels \['class 07'\]": FRAME.drop("class 07"),
+        r"no description of \['class 07'\]": FRAME.drop("class 07"),
         "class 'class 03', attribute 'c'": gap,
         "'class 00' and 'class 09' have the same": twin,
         "more than once": FRAME.iloc[[0, *range(20)]],

@@ -38,16 +38,18 @@ _PARAMETERS = """
         Overrules how columns are read. It maps a column's name, or an array column's number, to
         "number", "category", "time", "text", "vector", "image" or "ignore".
     text_encoder : str, path or None, default="auto"
-        The frozen sentence-transformers model that reads prose, by its name or its folder. "auto"
-        downloads a multilingual one on first use. None reads text by its n-grams alone.
+        The sentence encoder, which reads a text's meaning: a sentence-transformers model's name or
+        folder. "auto" downloads a multilingual one on first use. With None, a text is read by its
+        spelling alone.
     standardize : bool, default=True
         Whether a table's numeric columns are scaled before they reach the backbone.
     validation_fraction : float, default=0.1
-        The share of rows held out when calibration or a callback needs some. An ensemble holds
-        out a fold for each member in its place. 0 holds out nothing.
+        The share of rows held out when calibration or a callback needs some. With several networks,
+        each holds out a fold instead. 0 holds out nothing.
     cv : int, splitter or iterable of splits, default=None
-        Makes the internal split in its place, for example in time order. Each network takes one
-        of the splits. If some rows would then train none, further networks train on all rows.
+        Chooses the held-out rows; ``TimeSeriesSplit(4)`` does so in time order. Each network takes
+        one of the splits. If no network would then train on some rows, further networks train on
+        all rows.
     cache_size : float, default=1000
         Megabytes of decoded image files to keep during a fit.
     cache_dir : path, default=None
@@ -71,16 +73,17 @@ _PARAMETERS = """
 
 _BLEND = """
     blend : str, list of str or None, default="auto"
-        The models that join the networks, with weights from held-out rows: any of "trees" (extra
-        trees), "boosting" (boosted trees) and "discriminant" (linear discriminant analysis).
-        "auto" takes all that the data can afford, and none beside a backbone that you name. Each
-        column of text is then a model too. None leaves the networks alone.
+        The members that join the networks in the stack: any of "trees" (extra trees), "boosting"
+        (boosted trees) and "discriminant" (linear discriminant analysis). Held-out rows decide how
+        much each counts. "auto" takes all that suit the size of the data, and none if you name a
+        backbone. In a stack, each column of text is a member too. None uses the networks alone.
 """
 
 _REJECT = """
     reject : dict, default=None
-        Has ``predict`` give a "label" of its own to rows that are like no class, with no refit.
-        Its "rate" is the share of known rows that may get that label too.
+        Makes ``predict`` give a label of your choice to novel rows, which are of no known class, as
+        in ``{"rate": 0.05, "label": "unknown"}``. The "rate" is the share of known rows that may
+        get that label too. Changing it needs no new fit.
 """
 
 _ATTRIBUTES = """

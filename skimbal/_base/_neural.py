@@ -163,20 +163,21 @@ class NeuralEstimator(Estimator):
         X_val: Data | None = None,
         y_val: ArrayLike | None = None,
     ) -> Self:
-        """Train on a table or on images. If that fails, the estimator stays as it was.
+        """Train on a table, texts or images. If that fails, the estimator stays as it was.
 
         Parameters
         ----------
-        X : table or images
-            An array, frame, sparse matrix, tensor, memory map, sequence of image files or PIL
-            images, or Dataset.
+        X : table, texts or images
+            An array, frame, sparse matrix, tensor, memory map or Dataset; or a sequence of texts,
+            image files or PIL images.
         y : array-like of shape (n_rows,)
             Labels, with NaN or None for no label. A Dataset of ``(input, label)`` pairs needs
-            none. DCLClassifier also takes a column for each of several attributes.
+            none. DCLClassifier also takes a column for each of several targets.
         sample_weight : array-like of shape (n_rows,), default=None
-            A whole weight equals that many copies of the row.
+            A weight of 3 has the same effect as three copies of the row.
         groups : array-like of shape (n_rows,), default=None
-            Rows with one value, such as a patient's, stay on one side of every internal split.
+            Says which rows belong together, such as the visits of one patient. Rows with the same
+            value are always held out together.
         X_val, y_val : default=None
             Validation rows, to use in place of rows held out from ``X``.
 

@@ -98,7 +98,7 @@ class RejectingClassifier(NeuralEstimator):
         if self._novelty is None:
             raise ValueError(
                 "This model cannot tell novel rows. That needs a fit by skimbal 0.3 or later, on "
-                "images, text or a table with more than times."
+                "images, on texts, or on a table with some column that is not a time."
             )
         return NoveltyInference(plain, self._novelty, lambda *both: finish(*self._surprise(*both)))
 
@@ -108,8 +108,8 @@ class RejectingClassifier(NeuralEstimator):
     def novelty(self, X: Data) -> NDArray:
         """Return for each row the share of known rows that look more ordinary, from 0 to 1.
 
-        Rows like those of the fit get every value equally often. A row of a kind that the fit
-        never had gets nearly 1.
+        A row like the training rows may get any value from 0 to 1. A novel row gets nearly 1.
+        ``reject`` with a "rate" of 0.05 rejects the rows above 0.95.
 
         Returns
         -------

@@ -44,12 +44,15 @@ class WordsMixin:
         -------
         list of Series
             Each is indexed by the row's words, in their order and without the punctuation around
-            them. For several target columns, each is a frame with a column for those.
+            them. With several targets, each is a frame with a column for each target.
         """
         inference = self._inference()
         reader, named = inference.reader, self._named(label)
         if not isinstance(reader, TableReader) or not reader.readings(NGrams):
-            raise ValueError("explain_words needs a model that reads text. See its columns_.")
+            raise ValueError(
+                "explain_words needs a model that reads text. columns_ shows how each column was "
+                "read, and column_types can change that."
+            )
         source = self._open(inference, X)
         logits = self._forward(source)
         sizes = [own.shape[1] for own in self._class_scores(logits)]

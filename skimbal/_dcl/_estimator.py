@@ -48,24 +48,28 @@ class DCLClassifier(
     TransformerMixin,
     RejectingClassifier,
 ):
-    """A classifier for rare classes, trained on a curriculum from natural to balanced.
+    """A classifier for rare classes in tables, texts and images.
 
-    It takes binary, multi-class and multi-attribute targets. Rows that the network did not train
-    on calibrate its probabilities, and ``prior``, ``class_weight``, ``cost_matrix`` and
-    ``operating_point`` then turn those into decisions; all four change without a refit.
+    ``y`` may have two classes or many, and a 2-D ``y`` has a column for each target. Training
+    follows a curriculum: it starts with the classes as common as they are in ``y``, and ends with
+    them balanced.
+
+    The probabilities are calibrated on held-out rows. ``prior``, ``class_weight``, ``cost_matrix``,
+    ``operating_point`` and ``reject`` turn them into decisions, and changing those needs no new
+    fit. The other parameters need no tuning.
 
     Parameters
     ----------
     sampling_scheduler : str, float, callable or None, default="auto"
         The exponent on the class sizes as training goes on, from 1 (natural) to 0 (balanced):
         "convex", "linear", "concave", "composite", a constant or a function of progress. None
-        keeps the natural distribution. "auto" is "convex", and None for several attributes.
+        keeps the natural distribution. "auto" is "convex", and None for several targets.
     loss_scheduler : str, float, callable or None, default=None
         The weight of the triplet loss, given in the same way. None leaves the triplets out.
     sampling : {"auto", "draw", "select", "over", "under"}, default="auto"
         How batches reach that distribution. "draw" picks rare rows more often, and "select" is
         the paper's selective loss. "over" and "under" draw, in epochs that show the largest or
-        the smallest class once. "auto" is "draw", and "select" for several attributes.
+        the smallest class once. "auto" is "draw", and "select" for several targets.
     margin : float, default=0.2
         The triplets' margin.
     n_hard : int, default=25
@@ -73,7 +77,7 @@ class DCLClassifier(
     anchors : {"easy", "all"}, default="easy"
         The most confident correct rows, or every minority row as in CRL.
     embedding_size : int or None, default="auto"
-        The width of each attribute's own layer. "auto" is 64 with triplets and None without.
+        The width of each target's own layer. "auto" is 64 with triplets and None without.
     loss : str, loss or class, default="balanced_softmax"
         Also "cross_entropy", "focal", "ldam" or "class_balanced"; see :mod:`skimbal.losses`. A
         loss corrects only the imbalance that the curriculum leaves. Any Torch loss of
@@ -85,19 +89,19 @@ class DCLClassifier(
     calibration : bool or "auto", default="auto"
         Whether to hold rows out, and calibrate on them. "auto" does.
     prior : {"auto", "balanced", "empirical"}, dict, array-like or None, default="auto"
-        The class frequencies to assume. With "auto", ``predict_proba`` gives real frequencies, and
-        decisions are balanced unless there is a ``cost_matrix``. None leaves the network's
-        output as it is.
+        How common the model takes each class to be. With "auto", ``predict_proba`` assumes the
+        training frequencies, and ``predict`` assumes equally common classes unless there is a
+        ``cost_matrix``. None leaves the model's output as it was trained, without calibration.
     class_weight : dict, "balanced" or None, default=None
         Multiplies the prior. "balanced" makes the product equal for all classes.
     cost_matrix : array-like or DataFrame of shape (n_classes, n_classes), default=None
         The cost of predicting column ``j`` for a row of class ``i``. With one, ``predict``
-        gives the cheapest decision. Several attributes share one or take a list.
+        gives the cheapest decision. Several targets share one matrix, or take a list.
     operating_point : dict, default=None
-        Sets a threshold from held-out scores. It has one of "recall", "precision",
-        "false_positive_rate" and "alert_rate"; optionally the "confidence" with which that must
-        hold; and optionally the "label" to flag, or a list of them. Without a "label" it flags the
-        rare one of two classes.
+        A goal that sets the threshold from held-out scores, such as ``{"recall": 0.9}``. The goal
+        is one of "recall", "precision", "false_positive_rate" and "alert_rate". You may add the
+        "confidence" with which it must be met, and the "label" of the class to flag, or a list of
+        them. Without a "label", the rare one of two classes is flagged.
     {reject}
     {blend}
     {shared}
@@ -105,15 +109,16 @@ class DCLClassifier(
     Attributes
     ----------
     classes_ : ndarray or list of ndarray
-        The classes. For three or more two-class attributes, their column numbers, as in
-        scikit-learn; for any other attributes, ``attribute_classes_``.
+        The classes, in sorted order. With three or more targets of two classes each, it holds the
+        targets' numbers, as in scikit-learn. With any other set of targets, it is
+        ``attribute_classes_``.
     attribute_classes_ : list of ndarray
-        The classes of each attribute.
-    class_counts_ : ndarray of shape (n_attributes, n_classes)
+        The classes of each target.
+    class_counts_ : ndarray of shape (n_targets, n_classes)
         The total weight of each class in training.
     held_out_proba_ : ndarray or list of ndarray
         What ``predict_proba`` gives each training row, in the order given, from models that never
-        saw it or its relatives. It is NaN for a row that was not held out.
+        saw it, its copies or its group. It is NaN for a row that was not held out.
     {fitted}
 
     Examples
@@ -281,8 +286,9 @@ class DCLClassifier(
 
         Returns
         -------
-        ndarray of shape (n_rows,), (n_rows, n_classes) or (n_rows, n_attributes), or a list
-            A list holds an array for each attribute, when they are not all binary.
+        ndarray of shape (n_rows,), (n_rows, n_classes) or (n_rows, n_targets), or a list
+            Three or more targets of two classes each give one array. Any other set of targets gives
+            a list, with an array for each.
         """
         scores = [own.numpy() for own in self._rule().scores(self._forward(X))]
         if set(self._labels.sizes) == {2}:
@@ -295,19 +301,23 @@ class DCLClassifier(
 
         Returns
         -------
-        ndarray of shape (n_rows, n_classes) or (n_rows, n_attributes), or a list
-            Three or more binary attributes give the probability of their second class. Others
-            give a list with an array for each attribute.
+        ndarray of shape (n_rows, n_classes) or (n_rows, n_targets), or a list
+            Three or more targets of two classes each give the probability of their second class.
+            Any other set of targets gives a list, with an array for each.
         """
         proba = self._rule().probabilities(self._forward(X))
         return self._as_proba([own.numpy() for own in proba])
 
     def predict(self, X: Data) -> NDArray:
-        """Return the likeliest class under ``prior``, or with a ``cost_matrix`` the cheapest.
+        """Return a class for each row.
+
+        By default the classes count as equally important, so a rare class may be predicted at a
+        probability under a half. ``prior``, ``class_weight``, ``cost_matrix`` and
+        ``operating_point`` change that. With ``reject``, a novel row gets its label.
 
         Returns
         -------
-        ndarray of shape (n_rows,) or (n_rows, n_attributes)
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
         """
         self._check_fitted()
         return self._predict(X, self._labels.decode)
@@ -328,7 +338,7 @@ class DCLClassifier(
 
         Parameters
         ----------
-        X : table or images
+        X : table, texts or images
             The rows.
         label : default=None
             The class to explain. By default it is the second of two classes, and otherwise each
@@ -341,9 +351,9 @@ class DCLClassifier(
         Returns
         -------
         values : ndarray of shape (n_rows, n_columns) or (n_rows, height, width)
-            For several target columns, there is a last axis for those. The maps of image files
-            have the size at which the model reads them.
-        base : ndarray of shape (n_rows,) or (n_rows, n_target_columns)
+            With several targets, there is a last axis for those. The maps of image files have the
+            size at which the model reads them.
+        base : ndarray of shape (n_rows,) or (n_rows, n_targets)
             Only with ``return_base``.
         """
         rule, plain = self._rule(), self._inference()
@@ -368,7 +378,7 @@ class DCLClassifier(
         return self._rule().scores(logits)
 
     def transform(self, X: Data) -> NDArray:
-        """Return the layer below the logits, with networks and attributes side by side.
+        """Return the layer below the logits, with networks and targets side by side.
 
         The scores of any text columns follow.
         """
@@ -385,7 +395,7 @@ class DCLClassifier(
     def score(
         self, X: Data, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
-        """Return class-balanced accuracy, averaged over the attributes."""
+        """Return the balanced accuracy: the mean recall of the classes, averaged over targets."""
         return mean_balanced_accuracy(labels_of(X, y), self.predict(X), sample_weight=sample_weight)
 
     def __sklearn_tags__(self) -> Tags:

@@ -61,7 +61,7 @@ class ArrayReader(Reader):
 
     def _convert(self, rows: NDArray) -> Tensor:
         if self.dtype == "int64" and rows.dtype.kind == "f" and (rows != np.trunc(rows)).any():
-            raise ValueError("X has fractions or gaps, but the fit had integer IDs.")
+            raise ValueError("X has fractions or missing values, but the fit had integer IDs.")
         return torch.from_numpy(np.array(rows, dtype=self.dtype, order="C"))
 
     def scan(self, chunks: Iterable[Tensor]) -> tuple[NDArray, Source | None]:

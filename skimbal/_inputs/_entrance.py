@@ -221,7 +221,7 @@ def _classify(
     if math.prod(input_shape) != X.shape[1]:
         raise ValueError(
             f"input_shape={input_shape} needs {math.prod(input_shape)} columns, but X has "
-            f"{X.shape[1]} features."
+            f"{X.shape[1]}."
         )
     return (X.toarray() if sparse.issparse(X) else np.asarray(X)).reshape(-1, *input_shape), True
 

@@ -205,7 +205,7 @@ class TableReader(Reader):
     def open(self, X: Any, cache_bytes: float = 0, scored: bool = True) -> Source:
         """Return the rows of what :func:`as_table` made, and if ``scored`` their scores."""
         if X.shape[1] != self.n_features:
-            raise ValueError(f"X has {X.shape[1]} features, but the fit had {self.n_features}.")
+            raise ValueError(f"X has {X.shape[1]} columns, but the fit had {self.n_features}.")
         if is_frame(X) and not self.rules and all(map(_is_plain, set(X.dtypes))):
             X = np.ascontiguousarray(X.to_numpy())
         if self.rules or is_frame(X) or X.dtype.kind not in "biuf":

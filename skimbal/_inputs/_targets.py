@@ -41,7 +41,7 @@ class Labels:
             number = {label: i for i, label in enumerate(classes.tolist())}
             unknown = [label for label in found.tolist() if label not in number]
             if unknown:
-                raise ValueError(f"{name} has the labels {unknown}, which are not classes of y.")
+                raise ValueError(f"{name} has {unknown}, which are not classes of y.")
             out[labelled] = np.array([number[label] for label in found.tolist()])[inverse]
         return codes
 

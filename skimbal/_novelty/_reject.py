@@ -46,13 +46,13 @@ def _check_label(label: object, classes: list[object]) -> None:
     kind, example = _kind(classes[0])
     if kind == "booleans":
         raise ValueError(
-            "reject needs a label beside the classes, which booleans leave no room for. Fit on "
+            "reject needs a third label, and booleans have only True and False. Fit on "
             'y.astype(int), and use "label": -1.'
         )
     fits = _kind(label)[0] == kind or (kind, _kind(label)[0]) == ("numbers", "whole numbers")
     if not fits:
         raise ValueError(
-            f'The classes are {kind}, so the "label" of reject must be one too, such as '
+            f'The classes are {kind}, so the "label" of reject must be of that type, such as '
             f"{example!r}; got {label!r}."
         )
     if label in classes:

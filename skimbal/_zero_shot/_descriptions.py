@@ -39,7 +39,10 @@ class Descriptions:
         check_not_renumbered("class_attributes", labels, classes)
         check_own_labels(labels, classes)
         if given - known:
-            raise ValueError(f"class_attributes has no row for the labels {sorted(given - known)}.")
+            raise ValueError(
+                "class_attributes must describe every class, also those that have examples, as in "
+                f"{{label: description}}. It has no description of {sorted(given - known)}."
+            )
         seen = np.isin(classes, labels[trained])
         if values.ndim == 1:
             return cls(classes, np.empty((len(classes), 0)), None, seen, values)
@@ -72,7 +75,10 @@ class Descriptions:
         words = self.as_dict()
         for label, text in zip(classes.tolist(), texts, strict=True):
             if words.setdefault(label, text) != text:
-                raise ValueError(f"The class {label!r} is known already, with another description.")
+                raise ValueError(
+                    f"The class {label!r} is known already, with another description. To change "
+                    "it, fit again with new class_attributes."
+                )
         classes, texts, _ = read_attribute_table(words)
         is_new = ~np.isin(classes, self.classes)
         values = np.empty((len(classes), self.values.shape[1]))
@@ -84,7 +90,7 @@ class Descriptions:
     def _with_numbers(self, classes: NDArray, values: NDArray, names: list[str] | None) -> Self:
         if names and self.names:
             if unknown := sorted(set(names) - set(self.names)):
-                raise ValueError(f"The fit's table did not have the attributes {unknown}.")
+                raise ValueError(f"class_attributes did not have the attributes {unknown}.")
             given = dict(zip(names, values.T, strict=True))
             values = np.stack([given.get(n, np.full(len(classes), np.nan)) for n in self.names], 1)
         if values.shape[1] != (width := self.values.shape[1]):
@@ -94,7 +100,10 @@ class Descriptions:
             if label not in rows:
                 rows[label] = self._completed(row)
             elif ((rows[label] != row) & ~np.isnan(row)).any():
-                raise ValueError(f"The class {label!r} is known already, with another description.")
+                raise ValueError(
+                    f"The class {label!r} is known already, with another description. To change "
+                    "it, fit again with new class_attributes."
+                )
         classes, values, _ = read_attribute_table(rows)
         return type(self)(classes, values, self.names, np.isin(classes, self.classes[self.seen]))
 

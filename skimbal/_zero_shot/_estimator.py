@@ -43,22 +43,28 @@ from skimbal.metrics import generalized_accuracy, mean_balanced_accuracy
 class ABNZeroShotClassifier(WordsMixin, ClassifierMixin, TransformerMixin, RejectingClassifier):
     """A classifier that also names classes it has no examples of, from their descriptions.
 
-    It maps a row to attribute scores, and compares those with each class's attributes. Left
-    alone it would favour the classes it has seen, so ``gamma`` lifts the others; it is chosen by
-    rehearsing the fit with some seen classes held out. ``gamma`` and ``candidates`` change without
-    a refit. A class that has a few examples lies between those and its description, and keeps part
-    of its lift; ``with_classes`` adds them later.
+    A description is a text, or a value for each attribute, such as "has stripes". A class is seen
+    if it has examples, and unseen if it has only a description. The model scores how strongly a row
+    shows each attribute, and compares those scores with each class's description.
+
+    Left alone it would favour the seen classes, so the unseen ones are favoured by the factor
+    ``gamma``. The fit chooses it by pretending that some seen classes are unseen. A class with only
+    a few examples is judged by those and by its description, and is still favoured a little.
+    ``with_classes`` adds classes or examples later. Changing ``gamma``, ``candidates`` or
+    ``reject`` needs no new fit.
 
     Parameters
     ----------
     class_attributes : DataFrame, Series, dict or array-like, default=None
-        A text or a row of numbers for every class, seen or not: a frame or Series indexed by
-        class, a frame with a column of classes, a dict, or an array whose row ``i`` describes
-        label ``i``. ``text_encoder`` reads texts. None gives an ordinary classifier.
+        A description of every class, seen or unseen: either a text or a row of numbers. Give a dict
+        from class to description, a frame or Series indexed by class, a frame with a column of
+        classes, or an array whose row ``i`` describes label ``i``. ``text_encoder`` reads texts.
+        None gives an ordinary classifier.
     attribute_balance : float, default=0.1
         The weight of the paper's penalty, ``mean((W A_seen) ** 2)``, in gradient steps.
     gamma : float or "auto", default="auto"
-        A seen class wins only if its probability is over ``gamma`` times the best unseen one's.
+        The factor by which unseen classes are favoured. A seen class wins only if its probability
+        is over ``gamma`` times that of the best unseen one.
     candidates : {"all", "seen", "unseen"} or list, default="all"
         The classes that may be predicted.
     solver : {"ridge", "gradient"}, default="ridge"
@@ -81,13 +87,13 @@ class ABNZeroShotClassifier(WordsMixin, ClassifierMixin, TransformerMixin, Rejec
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        Every class in the table.
+        Every class, seen or unseen, in sorted order.
     seen_classes_, unseen_classes_ : ndarray
         Those that have had examples, and the rest.
     descriptions_ : ndarray of shape (n_classes, n_attributes)
         The classes' attributes, as they were scaled.
     gamma_ : float
-        The value that "auto" stands for; 1 if there were too few classes to rehearse.
+        The value that "auto" stands for; 1 if there were too few seen classes to choose it.
     hidden_ : str or None
         The hidden layer in use.
     {fitted}
@@ -272,9 +278,10 @@ class ABNZeroShotClassifier(WordsMixin, ClassifierMixin, TransformerMixin, Rejec
         Parameters
         ----------
         table : DataFrame, Series, dict or array-like, default=None
-            Descriptions like those of the fit, in words or in numbers. It may repeat known
-            classes. An attribute that is left out, or NaN, is inferred from the others.
-        X : table or images, default=None
+            Descriptions like those of ``class_attributes``, in words or in numbers. It may repeat
+            known classes, but not change their descriptions. An attribute that is left out, or NaN,
+            is inferred from the others.
+        X : table, texts or images, default=None
             Examples that the model has not had yet, of any described classes.
         y : array-like of shape (n_rows,), default=None
             Their labels.
@@ -286,7 +293,10 @@ class ABNZeroShotClassifier(WordsMixin, ClassifierMixin, TransformerMixin, Rejec
             raise ValueError("y was given without X.")
         labels = self.classes_[:0] if X is None else np.asarray(labels_of(X, y))
         if labels.ndim != 1:
-            raise ValueError("with_classes needs y, with one label for each row of X.")
+            raise ValueError(
+                "with_classes needs y, with one label for each row of X. Its first argument is for "
+                "descriptions, so give examples by name: with_classes(X=..., y=...)."
+            )
         known, examples = self._table, self._examples
         if table is not None:
             with_examples = np.array([*self.seen_classes_.tolist(), *labels.tolist()], object)
@@ -307,7 +317,10 @@ class ABNZeroShotClassifier(WordsMixin, ClassifierMixin, TransformerMixin, Rejec
         if examples is None:
             raise ValueError('Examples need a model that this release fitted with solver="ridge".')
         if unknown := set(y.tolist()) - set(classes.tolist()):
-            raise ValueError(f"The labels {sorted(unknown)} have no description. Give a table.")
+            raise ValueError(
+                f"The labels {sorted(unknown)} have no description. Describe them in the same "
+                "call: with_classes({label: description}, X, y)."
+            )
         hidden = self._collect(self._inference(torch.clone), X).double().numpy()
         if len(hidden) != len(y):
             raise ValueError(f"X has {len(hidden)} rows, but y has {len(y)}.")
@@ -389,7 +402,7 @@ class ABNZeroShotClassifier(WordsMixin, ClassifierMixin, TransformerMixin, Rejec
 
         Parameters
         ----------
-        X : table or images
+        X : table, texts or images
             The rows.
         label : default=None
             A class to explain for every row, in place of the predicted one.
@@ -397,7 +410,7 @@ class ABNZeroShotClassifier(WordsMixin, ClassifierMixin, TransformerMixin, Rejec
         Returns
         -------
         ndarray of shape (n_rows, n_attributes)
-            A row adds up to the class's logit before ``gamma`` or any lift.
+            A row adds up to the class's logit before any class is favoured, as by ``gamma``.
         """
         self._check_fitted()
         named = self._named(label)
@@ -425,7 +438,10 @@ class ABNZeroShotClassifier(WordsMixin, ClassifierMixin, TransformerMixin, Rejec
     def score(
         self, X: Data, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
-        """Return class-balanced accuracy; if ``y`` has both kinds of class, the harmonic mean."""
+        """Return the balanced accuracy.
+
+        If ``y`` has both seen and unseen classes, it is the harmonic mean of that on each kind.
+        """
         y, predicted = labels_of(X, y), self.predict(X)
         unseen = np.isin(y, self.unseen_classes_)
         if unseen.all() or not unseen.any():

@@ -17,7 +17,9 @@ _NAME_COLUMN = re.compile(r"^(image|img|file|name|id|index|path|unnamed)", re.IG
 
 
 def load_celeba(folder: str | os.PathLike, subset: str = "all") -> Bunch:
-    """Read CelebA's attributes and partitions, from the text files or their CSV copies.
+    """Read CelebA's labels and partitions, from the text files or their CSV copies.
+
+    Its authors call each target, such as "Smiling", an attribute.
 
     Parameters
     ----------
@@ -40,7 +42,7 @@ def load_celeba(folder: str | os.PathLike, subset: str = "all") -> Bunch:
     path = find_file(root, "list_attr_celeba.txt", "list_attr_celeba.csv")
     labels = _read(path, allowed=(-1, 0, 1))
     if not all(isinstance(name, str) for name in labels.columns):
-        raise ValueError(f"{str(path)!r} needs one line that names its attributes.")
+        raise ValueError(f"{str(path)!r} needs one line that names its targets.")
     path = find_file(root, "list_eval_partition.txt", "list_eval_partition.csv")
     partition = _read(path, allowed=(0, 1, 2))
     if partition.shape[1] != 1:

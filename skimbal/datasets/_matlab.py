@@ -14,7 +14,9 @@ from skimbal.datasets._folders import existing_folder, find_file
 
 
 def load_rap(folder: str | os.PathLike, split: int = 0, n_attributes: int | None = 51) -> Bunch:
-    """Read version 1 of the RAP pedestrian attributes (Li et al. 2016).
+    """Read version 1 of the RAP pedestrians (Li et al. 2016).
+
+    Its authors call each target, such as "Backpack", an attribute.
 
     Parameters
     ----------
@@ -23,7 +25,7 @@ def load_rap(folder: str | os.PathLike, split: int = 0, n_attributes: int | None
     split : int, default=0
         Which of the published splits to use, from 0.
     n_attributes : int or None, default=51
-        How many of the first attributes to return. 51 are usually evaluated; None gives all.
+        How many of the first targets to return. 51 are usually evaluated; None gives all.
 
     Returns
     -------

@@ -28,8 +28,8 @@ def export_onnx(model: BaseEstimator, path: str | os.PathLike) -> None:
     - Images are "X" too: 8-bit pixels of shape (n, height, width, channels), of any size.
     - Token IDs and sequences for your own module are "X", as int64 or float32 of the fit's shape.
     - A frame has an input of shape (n, 1) for each column, under its name. Numbers are doubles,
-      with NaN for a gap, and so are times, in seconds since 1970. Categories and texts are
-      strings, with "" for a gap. A single list of texts is such a column, named "X".
+      and so are times, in seconds since 1970. Categories and texts are strings. A missing value is
+      NaN among doubles, and "" among strings. A single list of texts is such a column, named "X".
     - A text that the model reads by its meaning also needs "<name>.input_ids" and
       "<name>.attention_mask". The ``tokenizers`` package makes them from the stripped text, with
       the JSON that the file's metadata holds under "tokenizer".

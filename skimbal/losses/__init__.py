@@ -1,9 +1,10 @@
 """Losses for rare and unseen classes, in plain Torch, for use in any training loop.
 
-Every loss has static shapes and reads nothing back from the device. Those with attributes
-take logits of shape (batch, attributes, classes) and targets of shape (batch, attributes),
-and add the attributes' losses up; without that axis there is one attribute. A target of -1
-is unlabelled. An attribute with fewer classes fills its spare logits with a very low number.
+Every loss has static shapes and reads nothing back from the device. With several targets, the
+logits have the shape (batch, targets, classes), and the targets' losses are added up; without that
+axis there is one target. As in Torch, the argument ``target`` holds the labels as class numbers. It
+has the shape (batch, targets), with -1 for no label. A target with fewer classes fills its spare
+logits with a very low number.
 """
 
 from skimbal.losses._attribute_balance import attribute_balance_penalty

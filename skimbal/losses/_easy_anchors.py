@@ -18,16 +18,16 @@ def easy_anchor_triplet_loss(
 
     The minority is the smallest classes that together fill at most half of the batch. Each
     gives every triplet of an anchor, one of its ``n_hard`` lowest-scoring members and one
-    of the ``n_hard`` highest-scoring other rows. An attribute's loss is the mean of
+    of the ``n_hard`` highest-scoring other rows. A target's loss is the mean of
     ``max(0, margin + d(a, +) - d(a, -))``, with ``d`` the squared distance of unit vectors.
 
     Parameters
     ----------
-    embedding : Tensor of shape (batch, width) or (batch, attributes, width)
+    embedding : Tensor of shape (batch, width) or (batch, targets, width)
         Scaled to unit length here.
-    logits : Tensor of shape (batch, classes) or (batch, attributes, classes)
+    logits : Tensor of shape (batch, classes) or (batch, targets, classes)
         They choose the triplets, and get no gradient.
-    target : Tensor of shape (batch,) or (batch, attributes)
+    target : Tensor of shape (batch,) or (batch, targets)
         Class indices.
     margin : float, default=0.2
         How much further than a member a non-member should be.

@@ -12,7 +12,7 @@ from skimbal._params import lookup
 
 
 def per_row(by_class: Tensor, target: Tensor) -> Tensor:
-    """Look each target up in a table of shape (classes,) or (attributes, classes)."""
+    """Look each target up in a table of shape (classes,) or (targets, classes)."""
     table = by_class.expand(*target.shape, -1)
     return table.gather(-1, target.clamp_min(0).unsqueeze(-1)).squeeze(-1)
 

@@ -34,9 +34,9 @@ def selective_weights(target: Tensor, wanted: Tensor) -> Tensor:
 
     Parameters
     ----------
-    target : Tensor of shape (batch,) or (batch, attributes)
+    target : Tensor of shape (batch,) or (batch, targets)
         Class indices.
-    wanted : Tensor of shape (classes,) or (attributes, classes)
+    wanted : Tensor of shape (classes,) or (targets, classes)
         The wanted class sizes, up to a factor.
 
     Returns
@@ -57,11 +57,11 @@ def selective_loss(logits: Tensor, target: Tensor, counts: Tensor, exponent: flo
 
     Parameters
     ----------
-    logits : Tensor of shape (batch, classes) or (batch, attributes, classes)
+    logits : Tensor of shape (batch, classes) or (batch, targets, classes)
         The network's output.
-    target : Tensor of shape (batch,) or (batch, attributes)
+    target : Tensor of shape (batch,) or (batch, targets)
         Class indices.
-    counts : Tensor of shape (classes,) or (attributes, classes)
+    counts : Tensor of shape (classes,) or (targets, classes)
         Class sizes in the whole training set.
     exponent : float
         The sampling scheduler's value: 1 is natural and 0 is balanced.

@@ -64,9 +64,9 @@ def triplet_loss(
 
     Parameters
     ----------
-    embedding : Tensor of shape (batch, width) or (batch, attributes, width)
+    embedding : Tensor of shape (batch, width) or (batch, targets, width)
         Scaled to unit length here.
-    target : Tensor of shape (batch,) or (batch, attributes)
+    target : Tensor of shape (batch,) or (batch, targets)
         Class indices.
     margin : float, default=0.2
         How much further than the positive the negative should be.

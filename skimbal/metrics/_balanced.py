@@ -1,4 +1,4 @@
-"""Class-balanced accuracy and per-class results, for one attribute or many."""
+"""Balanced accuracy and results by class, for one target or many."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -26,7 +26,7 @@ class ClassReport(dict[str, list[Any]]):
 def tallies(
     y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
 ) -> Iterator[tuple[NDArray, ...]]:
-    """Yield each attribute's true classes, and their weight: in truth, predicted, and both."""
+    """Yield each target's true classes, and their weight: in truth, predicted, and both."""
     truths, predictions = label_columns(y_true, "y_true"), label_columns(y_pred, "y_pred")
     shapes = [(len(columns[0][0]), len(columns)) for columns in (truths, predictions)]
     if shapes[0] != shapes[1]:
@@ -62,11 +62,11 @@ def _places(classes: NDArray, labels: NDArray) -> NDArray:
 def mean_balanced_accuracy(
     y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> float:
-    """Return the mean recall of the classes in ``y_true``, averaged over its attributes.
+    """Return the mean recall of the classes in ``y_true``, averaged over its targets.
 
     Parameters
     ----------
-    y_true : array-like of shape (n_rows,) or (n_rows, n_attributes)
+    y_true : array-like of shape (n_rows,) or (n_rows, n_targets)
         True labels. NaN and None are left out.
     y_pred : array-like of the same shape
         Predicted labels.
@@ -89,14 +89,15 @@ def class_report(
     sample_weight: ArrayLike | None = None,
     attribute_names: Sequence[Hashable] | None = None,
 ) -> ClassReport:
-    """Return the support, recall, precision and F1 of each class of each attribute.
+    """Return the support, recall, precision and F1 of each class of each target.
 
     Parameters
     ----------
     y_true, y_pred, sample_weight
         As for :func:`mean_balanced_accuracy`.
     attribute_names : sequence, default=None
-        By default a frame's column names, or column numbers.
+        The names of the targets of a 2-D ``y_true``. By default they are its column names or
+        numbers. The report lists them under the heading "attribute".
 
     Examples
     --------

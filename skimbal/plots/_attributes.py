@@ -34,7 +34,7 @@ class AttributeDisplay(Display):
     label : object
         The class.
     top : int
-        How many attributes to show.
+        How many attributes or columns to show.
     """
 
     contributions: NDArray

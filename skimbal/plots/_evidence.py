@@ -68,7 +68,7 @@ class EvidenceDisplay(Display):
 
     def _draw(self, ax: Axes) -> None:
         if self.evidence.ndim > (1 if isinstance(self.evidence, (pd.Series, pd.DataFrame)) else 2):
-            raise ValueError("EvidenceDisplay draws one target column; this model has several.")
+            raise ValueError("EvidenceDisplay draws one target; this model has several.")
         if isinstance(self.evidence, pd.Series):
             words = list(self.evidence.index)
             AttributeDisplay(self.evidence.to_numpy(), words, self.label, self.top).plot(ax)

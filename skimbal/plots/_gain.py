@@ -22,14 +22,14 @@ _MOST_NAMED = 10
 
 @dataclass
 class GainDisplay(Display):
-    """The gain in each class's recall, or each attribute's balanced accuracy, by imbalance.
+    """The gain in each class's recall, or each target's balanced accuracy, by imbalance.
 
     Parameters
     ----------
     imbalance, gain : ndarray of shape (n_points,)
         How many times larger the largest class is; and the gain, in points.
     names : sequence
-        The classes or attributes. Those that gain or lose most are labelled.
+        The classes or targets. Those that gain or lose most are labelled.
     measure : str
         What was gained.
     """

@@ -50,7 +50,10 @@ class OperatingPointDisplay(Display):
         attribute: int = 0,
         ax: "Axes | None" = None,
     ) -> Self:
-        """Draw the curves of the fit's held-out rows, or of ``X`` and ``y`` if they are given."""
+        """Draw the curves of the fit's held-out rows, or of ``X`` and ``y`` if they are given.
+
+        With several targets, ``attribute`` is the number of the target to draw.
+        """
         model, X = last_step(estimator, X)
         model._check_fitted()
         if not hasattr(model, "predict_proba") or not hasattr(model, "_rule"):

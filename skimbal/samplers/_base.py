@@ -44,7 +44,7 @@ class RowChooser:
         return take_rows(X, rows), take_rows(y, rows)
 
     def _copies(self, codes: NDArray) -> NDArray:
-        """Return the expected number of copies of each row of a multi-attribute target."""
+        """Return the expected number of copies of each row of a ``y`` with several targets."""
         raise NotImplementedError
 
 

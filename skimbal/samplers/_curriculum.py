@@ -32,7 +32,7 @@ class CurriculumSampler(RowChooser, PartsEstimator, BaseSampler):
     scheduler : str, float or callable, default="convex"
         See :mod:`skimbal.schedulers`.
     multi_attribute : bool, default=False
-        Whether a 2-D ``y`` has a column for each attribute, and is not a one-hot class.
+        Whether a 2-D ``y`` has a column for each target, rather than for each class of one.
     random_state : int, RandomState or None, default=None
         Seeds the choice.
 

@@ -18,9 +18,9 @@ SamplingStrategy = (
 
 
 def _need(codes: NDArray, sampling_strategy: SamplingStrategy) -> NDArray:
-    """Return how much more often than now each row would occur if all attributes were balanced."""
+    """Return how much more often than now each row would occur if all targets were balanced."""
     if not isinstance(sampling_strategy, str) or sampling_strategy != "auto":
-        raise ValueError('Several attributes take only sampling_strategy="auto".')
+        raise ValueError('With several targets, sampling_strategy must be "auto".')
     return curriculum_weights(codes, np.ones(len(codes)), 0)
 
 
@@ -32,8 +32,9 @@ class RandomOverSampler(RowChooser, imblearn.over_sampling.RandomOverSampler):
     sampling_strategy : float, str, dict or callable, default="auto"
         As in imbalanced-learn.
     multi_attribute : bool, default=False
-        Whether a 2-D ``y`` has a column for each attribute, and is not a one-hot class. Whole rows
-        cannot balance all attributes, so each is repeated by the mean of what its labels ask for.
+        Whether a 2-D ``y`` has a column for each target, rather than for each class of one.
+        Repeating rows cannot balance all targets at once, so each row is repeated by the mean of
+        what its labels ask for.
     random_state : int, RandomState or None, default=None
         Seeds the choice.
 
@@ -74,7 +75,7 @@ class RandomUnderSampler(RowChooser, imblearn.under_sampling.RandomUnderSampler)
     sampling_strategy : float, str, dict or callable, default="auto"
         As in imbalanced-learn.
     multi_attribute : bool, default=False
-        Whether a 2-D ``y`` has a column for each attribute. Rows whose labels are rarer than
+        Whether a 2-D ``y`` has a column for each target. Rows whose labels are rarer than
         average are then all kept, and the others by how rare theirs are.
     random_state : int, RandomState or None, default=None
         Seeds the choice.

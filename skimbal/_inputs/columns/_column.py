@@ -122,7 +122,7 @@ class Column:
         if (strays == values.written).all() and strays[values.inverse].sum() >= MANY:
             raise ValueError(f"Column {name!r} held {kind} in training; now it has {examples}.")
         if examples:
-            warn(f"Column {name!r} holds {kind}, so {examples} is read as a gap.")
+            warn(f"Column {name!r} holds {kind}, so {examples} is read as a missing value.")
 
     def describe(self) -> dict[str, str]:
         """Return this column's row of ``columns_``."""

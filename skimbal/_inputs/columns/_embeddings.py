@@ -73,7 +73,7 @@ class Embedding(LearnedReading):
         wanted = values.written[values.inverse] & (self.as_features or teacher.sample)
         used, places = np.unique(values.inverse[wanted], return_inverse=True)
         if not len(used):
-            raise ValueError(f"Column {values.name!r} has only gaps.")
+            raise ValueError(f"Column {values.name!r} has only missing values.")
         self.encoder = self.encoder or self.load(values.stripped[used])
         vectors = self._embed_once(values.stripped[used])[places]
         if self.as_features:

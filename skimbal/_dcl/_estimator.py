@@ -361,8 +361,8 @@ class DCLClassifier(
         if isinstance(plain.reader, ImageReader):
             if output != "log_odds" or return_base:
                 raise ValueError("output and return_base are for tables. Images get log odds.")
-            values = self._collect(self._inference(evidence_mapper(plain, rule, named)), X)
-            values = at_the_size_of(X, values).numpy()
+            maps = self._collect(self._inference(evidence_mapper(plain, rule, named)), X)
+            values = at_the_size_of(X, maps).numpy()
             return values if self._labels.multi else values[..., 0]
         explain = explainer(plain, self._stack, rule, named, output)
         both = self._collect(self._inference(explain), X).numpy()

@@ -225,7 +225,7 @@ class TableReader(Reader):
             first[:, j] = values[:, 0]
             further.append(values[:, 1:])
             scores += own_scores
-        for j in np.flatnonzero((np.abs(first) > _LARGEST).any(axis=0)):
+        for j in np.flatnonzero((np.abs(first) > _LARGEST).any(axis=0)).tolist():
             _check_size(first[:, j], X.columns[j])
         return np.concatenate([first, *further, *scores], axis=1) if self.rules else first
 

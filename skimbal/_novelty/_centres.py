@@ -54,7 +54,7 @@ def find_centres(
     sizes = np.bincount(labels)
     shares = np.sqrt(sizes) / np.sqrt(sizes).sum()
     by_class = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
-    for label in np.flatnonzero(sizes):
+    for label in np.flatnonzero(sizes).tolist():
         rows = by_class[label]
         n_centres = int(min(len(rows) // _ROWS_PER_CENTRE, most * shares[label]))
         own = _k_means(scaled[rows], n_centres, rng) if n_centres > 1 else clusters.new_zeros(1)

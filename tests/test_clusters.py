@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs, output, quick
 from sklearn.model_selection import GridSearchCV
 
+import skimbal
 from skimbal import ABNZeroShotClassifier, TripletFeatureExtractor, presets
 
 
@@ -78,7 +79,8 @@ def test_two_processes_train_the_model_that_one_does(tmp_path):
         "--master-addr=127.0.0.1",
         f"--master-port={port}",
     ]
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
+    folders = Path(__file__).parent, Path(skimbal.__file__).parents[1]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, folders))}
     if sys.platform == "linux":
         environment["GLOO_SOCKET_IFNAME"] = "lo"
     subprocess.run(

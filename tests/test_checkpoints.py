@@ -107,7 +107,7 @@ def test_other_data_settings_and_folds_get_their_own_files(tmp_path):
     for settings, data in fits:
         quick(checkpoint_dir=tmp_path, **settings).fit(*data)
     quick(checkpoint_dir=tmp_path).fit(X, y, X_val=X, y_val=y)
-    cross_val_score(quick(checkpoint_dir=tmp_path), X, y, cv=3, n_jobs=2)
+    cross_val_score(quick(checkpoint_dir=tmp_path), X, y, cv=3)
     assert len(list(tmp_path.glob("*.pt"))) == len(fits) + 4
 
 

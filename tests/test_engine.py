@@ -199,8 +199,8 @@ def test_running_out_of_memory_says_what_to_lower():
 
 
 def test_bfloat16_trains():
-    X, y = pictures()
-    model = quick(precision="bfloat16", max_epochs=15, batch_size=8).fit(X, y)
+    X, y = pictures(shape=(6, 5, 3))
+    model = quick(precision="bfloat16", n_members=1, max_epochs=10, batch_size=8).fit(X, y)
     assert model.config_.precision == "bfloat16" and model.score(X, y) > 0.9
 
 

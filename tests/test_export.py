@@ -25,6 +25,7 @@ from skimbal import (
 TWO, THREE = blobs(), blobs((60, 30, 20))
 ROWS, CLASSES, TABLE = described()
 WIDE = blobs([3] * 140)
+GATED = np.c_[TWO[0], np.random.default_rng(0).random((len(TWO[0]), 70))]
 
 
 def assert_same(model, X, path, atol=1e-4):
@@ -51,12 +52,11 @@ def assert_same(model, X, path, atol=1e-4):
         (quick(operating_point={"recall": 0.9}), TWO[0], np.array(["ok", "bad"])[TWO[1]]),
         (quick(cost_matrix=np.tri(3).T * 4 + 1 - 5 * np.eye(3), n_members=1), *THREE),
         (quick(backbone=small_module(norm=True), loss_scheduler=0.1), TWO[0], TWO[1] > 0),
-        (quick(), TWO[0], (TWO[0][:, :3] > 0.5).astype(int)),
+        (quick(), GATED, (GATED[:, :3] > 0.5).astype(int)),
         (quick(n_members=1), WIDE[0], np.c_[WIDE[0][:, 0] > 0, WIDE[1], WIDE[0][:, 1] > 1]),
         (quick(TripletFeatureExtractor, blend="discriminant"), *THREE),
         (make_pipeline(SMOTE(), quick(TripletFeatureExtractor), CostSensitiveSVC()), *TWO),
         (make_pipeline(StandardScaler(), CostSensitiveSVC(calibration=True)), *THREE),
-        (quick(), np.c_[TWO[0], np.random.default_rng(0).random((len(TWO[0]), 70))], TWO[1]),
         (CostSensitiveSVC(kernel="poly"), *THREE),
         (quick(ABNZeroShotClassifier, class_attributes=TABLE), ROWS[118:], CLASSES[118:]),
         (

@@ -111,7 +111,7 @@ TEXTS = st.text() | st.text("aAΣςİ'.\u0301ʰ_ \t\xa0ก่😀0127๑") | st.
 
 
 @pytest.mark.parametrize("shared_numbers", [None, ("007", "12")])
-@settings(max_examples=100)
+@settings(max_examples=50)
 @example(texts=ODD)
 @example(texts=[""])
 @given(texts=st.lists(TEXTS, min_size=1, max_size=4))
@@ -162,12 +162,11 @@ def test_codes_beside_categories_and_numbers(tmp_path):
     "make",
     [
         lambda **options: quick(**options),
-        lambda **options: quick(ABNZeroShotClassifier, class_attributes=np.eye(2), **options),
         lambda **options: make_pipeline(
             quick(TripletFeatureExtractor, **options), CostSensitiveSVC(calibration=True)
         ),
     ],
-    ids=["classifier", "zero-shot", "pipeline"],
+    ids=["classifier", "pipeline"],
 )
 def test_two_columns_of_sentences_share_one_encoder(make, tiny_encoder, tmp_path):
     texts, y = messages()

@@ -6,6 +6,7 @@ import sys
 from itertools import combinations
 from pathlib import Path
 
+import joblib
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -57,7 +58,8 @@ def test_costly_rare_event(example, capsys):
 
 
 def test_scheduler_search(example):
-    assert example("scheduler_search")["search"].best_score_ > 0.85
+    with joblib.parallel_config("sequential"):  # each worker would take seconds to start
+        assert example("scheduler_search")["search"].best_score_ > 0.85
 
 
 def test_unseen_class(example):
@@ -87,7 +89,7 @@ def digit_files(folder_for):
     for i in np.flatnonzero(digits.target < 4)[:120]:
         path = folder_for(digits.target[i]) / f"{i}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray((digits.images[i] * 15).astype(np.uint8)).save(path)
+        Image.fromarray((digits.images[i] * 15).astype(np.uint8)).reduce(2).save(path)
         yield path.name, digits.target[i]
 
 

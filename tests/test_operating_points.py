@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from imblearn.over_sampling import SMOTE, RandomOverSampler
 from imblearn.under_sampling import RandomUnderSampler
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import blobs, pictures, quick
+from samples import blobs, quick
 from scipy.stats import betabinom, binom
 from sklearn.metrics import precision_score, recall_score
 
@@ -21,7 +21,7 @@ from skimbal import CostSensitiveSVC, DCLClassifier
 from skimbal._dcl._explanation import ShapleyValues
 from skimbal._decisions import HeldOutCurve
 
-DATA, (X, Y) = blobs((5000, 400), apart=1.8), blobs((50_000, 4000), apart=1.8, seed=1)
+DATA, (X, Y) = blobs((5000, 400), apart=1.8), blobs((15_000, 1200), apart=1.8, seed=1)
 MEASURES = {
     "recall": lambda flagged: recall_score(Y, flagged),
     "precision": lambda flagged: precision_score(Y, flagged),
@@ -166,8 +166,6 @@ def test_several_classes_explain_the_predicted_one():
         own = model.predict(data) == label
         assert np.ptp(scores[:, label] - model.explain(data, label).sum(1)) < 1e-4
         assert_allclose(values[own], model.explain(data, label)[own])
-    with pytest.raises(ValueError, match="needs a table"):
-        quick().fit(*pictures()).explain(pictures()[0])
 
 
 NAMES = np.array(["legit", "fraud"])

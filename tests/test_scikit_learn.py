@@ -22,10 +22,17 @@ from skorch.callbacks import EarlyStopping, LRScheduler
 import skimbal
 from skimbal import CostSensitiveSVC, DCLClassifier, TripletFeatureExtractor
 
+# These checks fit many times, and ask nothing of how well a model has learned.
+BRIEF = re.compile(
+    "estimator_sparse|not_an_array|dtypes|transformer_general|pipeline_consistency|fit_idempotent"
+)
+
 
 @pytest.mark.filterwarnings("default")
 @checks.parametrize_with_checks([cls() for cls in ALL])
 def test_estimator_checks(estimator, check):
+    if BRIEF.search(check.func.__name__) and "max_epochs" in estimator.get_params():
+        estimator = clone(estimator).set_params(max_epochs=2)
     check(estimator)
 
 
@@ -156,7 +163,7 @@ def test_import_is_light_and_clone_does_not_start_cuda():
 import sys, skimbal
 assert "torch" not in sys.modules
 from sklearn.base import clone
-for name in skimbal.__all__[:5]:
+for name in skimbal.__all__[:6]:
     clone(getattr(skimbal, name)())
 import torch
 assert not torch.cuda.is_initialized()

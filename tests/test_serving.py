@@ -223,5 +223,6 @@ def test_the_svm_ignores_a_lowered_precision_of_products():
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_scores_have_no_ties_in_either_precision(precision):
-    X, y = pictures((400, 100))
-    assert len(np.unique(output(quick(precision=precision).fit(X, y), X))) > 495
+    X, y = pictures((400, 100), (6, 5, 3))
+    model = quick(precision=precision).fit(X[::5], y[::5])
+    assert len(np.unique(output(model, X))) > 495

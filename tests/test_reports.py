@@ -164,6 +164,14 @@ def test_a_class_that_was_never_held_out_says_so(model):
     assert report[["precision", "average_precision"]].isna().all(axis=None)
 
 
+@each_classifier
+def test_a_class_with_no_weight_keeps_its_line(model):
+    X, y = blobs((100, 30, 20))
+    report = model.fit(X, y, sample_weight=y != 1).report()
+    assert report.held_out.tolist() == [100, 0, 20]
+    assert report.recall[2] > 0.7
+
+
 def test_several_classes_have_a_threshold_only_at_an_operating_point():
     (X, y), (new, truth) = (blobs((600 * n, 150 * n, 90 * n), apart=2, seed=n) for n in (1, 10))
     model = quick().fit(X, y)
@@ -330,6 +338,18 @@ def test_a_bound_allows_for_the_variation_between_periods(measure, target):
         reached.append(low <= norm.sf(0, later) <= high)
     blind, aware = np.mean(held, axis=0)
     assert blind < 0.8 and aware >= 0.9 and np.mean(reached) >= 0.9
+
+
+def test_a_recall_allows_for_a_drift_that_only_the_common_rows_show():
+    scores, positive, periods = drifting_scores(np.random.default_rng(0), 0)
+    recalls = []
+    for drift in 0, 0.4:
+        moved = scores + ~positive * np.array([drift, -drift, drift, -drift])[periods]
+        curve = HeldOutCurve.from_scores(
+            moved, positive, np.ones(8000), np.arange(8000), 0.5, periods
+        )
+        recalls.append(norm.sf(curve.thresholds[curve.choose("recall", 0.8, 0.95)], -drift))
+    assert 0.8 < recalls[0] < 0.86 and recalls[1] > 0.8
 
 
 def test_periods_that_differ_only_by_chance_seldom_widen_an_interval():

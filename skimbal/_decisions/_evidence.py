@@ -129,7 +129,7 @@ class Decisions:
             raise NoHeldOutError(
                 "This needs held-out scores, and the model has none. Fit it with calibration, on "
                 "at least 3 rows or groups of a class that it has not trained on before, or pass "
-                "such rows as X_val."
+                "such rows as X_val. A model that release 0.2.0 or earlier saved has none."
             )
         return self.held_out
 

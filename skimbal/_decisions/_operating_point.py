@@ -78,6 +78,8 @@ class HeldOutCurve:
     #: For rows in time order, the shares of all rows that are flagged in each period: those of
     #: the positive ones and those of the others, as (2, periods, points).
     by_period: NDArray | None = None
+    #: And each period's mean log odds of the rows that are not positive.
+    levels: NDArray | None = None
 
     @classmethod
     def from_scores(
@@ -113,6 +115,8 @@ class HeldOutCurve:
             newly_flagged = np.zeros((2, periods.max() + 1, len(way)))
             np.add.at(newly_flagged, (np.where(positive, 0, 1), periods, place + 1), as_served)
             curve.by_period = newly_flagged.cumsum(axis=2)[..., kept]
+            sums, masses = (np.bincount(periods, sides[1] * part) for part in (odds, 1))
+            curve.levels = sums / np.maximum(masses, 1e-300)
         return curve
 
     @property
@@ -153,12 +157,13 @@ class HeldOutCurve:
                 f"fit had {np.max(n):.0f}."
             )
         if confidence is not None:  # the exact bound of Clopper and Pearson
-            right = np.floor(share * n + 1e-9)
+            seen, right = share, np.floor(share * n + 1e-9)
             share = np.where(
                 right > 0, betaincinv(np.maximum(right, 1), n - right + 1, 1 - confidence), 0
             )
             if self.by_period is not None:
                 share = np.minimum(share, _next_period(self.by_period, measure, confidence))
+                share = np.minimum(share, self._if_scores_moved(seen, measure, confidence))
         met = np.flatnonzero(share >= goal - 1e-12)
         if not len(met):
             raise ValueError(
@@ -173,6 +178,16 @@ class HeldOutCurve:
         if measure == "precision":
             return int(met[self.recall[met].argmax()])
         return int(met[0] if measure == "recall" else met[-1])
+
+    def _if_scores_moved(self, share: NDArray, measure: str, confidence: float) -> NDArray:
+        """Return each point's share if all scores moved the wrong way, as far as a period's may.
+
+        A few rare rows can look alike in every period by chance. The others show a drift clearly.
+        """
+        assert self.by_period is not None and self.levels is not None
+        margin = next_period_margin(self.levels, self.by_period[1, :, -1], confidence)
+        as_if = self.thresholds + (margin if measure == "recall" else -margin)
+        return np.interp(-as_if, -self.thresholds, share)
 
     def _n_flagged(self) -> NDArray:
         """Return the flagged rows in the largest sample that held-out rows of both kinds cover."""

@@ -30,8 +30,8 @@ class ReportsMixin:
         """Return what to expect of ``predict`` on new rows, judged by the fit's held-out rows.
 
         It follows the current ``prior``, ``class_weight``, ``cost_matrix`` and
-        ``operating_point``. A class that was never held out has 0 in ``held_out``, and NaN for
-        its figures.
+        ``operating_point``, but not ``reject``. A class that was never held out has 0 in
+        ``held_out``, and NaN for its figures.
 
         Returns
         -------

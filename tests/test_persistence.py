@@ -187,6 +187,7 @@ def test_a_file_is_the_size_of_the_weights_and_holds_no_rows(cls, path):
     weights = sum(tensor.nbytes for tensor in model.net_.module_.state_dict().values())
     members = model._stack.each_member() if hasattr(model, "_stack") else ()
     weights += sum(array.nbytes for member in members for array in member.arrays.values())
+    weights += len(pickle.dumps(getattr(model, "_novelty", None)))
     for content in (path.read_bytes(), pickle.dumps(model)):
         assert len(content) < 1.1 * weights + 30_000 + 30 * len(X)  # a row takes 160 bytes
         assert not any(row.tobytes() in content for row in X[::10])

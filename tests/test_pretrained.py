@@ -51,7 +51,7 @@ def test_the_default_sees_each_image_once_and_is_saved_whole(
     images, seen, maps = X[..., 0] if grey else X, [], NamedBackbone.maps
     monkeypatch.setattr(NamedBackbone, "maps", lambda self, x: seen.append(len(x)) or maps(self, x))
     model = cls(random_state=0).fit(images, Y)
-    assert sum(seen) == 3 + 2 * len(Y)  # blank rows find the widths, and a sample fits the pooling
+    assert sum(seen) == 2 + 2 * len(Y)  # blank rows find the widths, and a sample fits the pooling
     assert not hasattr(model, "predict") or model.score(images, Y) > 0.9
     skimbal.save(model, tmp_path / "model")
     assert_array_equal(output(skimbal.load(tmp_path / "model"), images), output(model, images))

@@ -40,6 +40,8 @@ from skimbal.backbones import FOUNDATION_MODEL
 
 _MOST_ROWS = 8000
 _CACHE_BYTES = 2**30
+# The distances of so many rows from the centres stay in a processor's cache.
+_BATCH = 512
 _LIKE_THE_CLASSIFIERS = (
     "cache_dir",
     "column_types",
@@ -200,7 +202,8 @@ class NoveltyDetector(Estimator):
         with self._running():
             rows = Rows.of(None, model.open(X, self))
             if encoder is None:
-                surprises = (model(raw).surprise for raw in rows.source.chunks(rows.index))
+                chunks = rows.source.chunks(rows.index)
+                surprises = (model(raw).surprise for own in chunks for raw in own.split(_BATCH))
                 return -torch.cat(list(surprises)).numpy()
             backbone = on_device(encoder.backbone, placement.device)
 

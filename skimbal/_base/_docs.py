@@ -1,5 +1,8 @@
 """The documentation of what the neural estimators share, written once."""
 
+from inspect import cleandoc
+from textwrap import dedent
+
 _PARAMETERS = """
     backbone : str or torch.nn.Module, default="auto"
         "mlp", "linear" (features pass through), "cnn", "deepid2", a timm or torchvision name,
@@ -100,4 +103,12 @@ _ATTRIBUTES = """
 """
 
 #: What each mark in a docstring stands for.
-MARKS = {"{shared}": _PARAMETERS, "{blend}": _BLEND, "{reject}": _REJECT, "{fitted}": _ATTRIBUTES}
+_MARKS = {"{shared}": _PARAMETERS, "{blend}": _BLEND, "{reject}": _REJECT, "{fitted}": _ATTRIBUTES}
+
+
+def with_shared_parts(docstring: str) -> str:
+    """Return a docstring with its marks replaced, whether or not Python removed its indentation."""
+    docstring = cleandoc(docstring)
+    for mark, text in _MARKS.items():
+        docstring = docstring.replace(mark, dedent(text).strip())
+    return docstring

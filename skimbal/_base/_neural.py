@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from skimbal import _params
 from skimbal._base._data import FitArguments, ReadData, TrainingData
-from skimbal._base._docs import MARKS
+from skimbal._base._docs import with_shared_parts
 from skimbal._base._estimator import Estimator
 from skimbal._base._inference import Inference
 from skimbal._base._run import Run, new_backbone
@@ -150,8 +150,7 @@ class NeuralEstimator(Estimator):
 
     def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
-        for mark, text in MARKS.items():
-            cls.__doc__ = cls.__doc__ and cls.__doc__.replace(mark, text.strip())
+        cls.__doc__ = cls.__doc__ and with_shared_parts(cls.__doc__)
 
     def fit(
         self,

@@ -13,6 +13,7 @@ from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import as_files, blobs, described, pictures, quick
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
 from sklearn.utils import estimator_checks as checks
@@ -208,8 +209,36 @@ def test_texts_and_images_are_rejected_alike_when_served(small_vit, tmp_path):
 def test_no_training_row_is_a_centre():
     X = np.random.default_rng(0).normal(size=(300, 30))
     state = NoveltyDetector(random_state=0).fit(X).__getstate__()["fitted"]["novelty"]
-    layout, centres = state["views"]["arrays"], state["score"]["arrays"]["centres"]
+    layout, centres = state["views"]["scaling"], state["score"]["arrays"]["centres"]
     assert cdist(centres[:, :30] / layout["scales"] + layout["low"], X).min() > 1
+
+
+def test_no_lone_row_or_person_is_a_centre():
+    rng = np.random.default_rng(0)
+    people, y = rng.normal(size=(60, 30)), np.r_[np.arange(59) % 2, 2].repeat(6)
+    X = np.c_[people.repeat(6, axis=0), rng.normal(size=(360, 3))]
+    state = quick().fit(X, y, groups=np.arange(360) // 6).__getstate__()["fitted"]["novelty"]
+    scaling, centres = state["views"]["scaling"], state["score"]["arrays"]["centres"]
+    values = centres[:, :33] / scaling["scales"] + scaling["low"]
+    assert cdist(values[:, :30], people).min() > 0.5
+
+
+def test_the_rate_holds_where_most_columns_are_rarely_filled():
+    X = sparse.random_array((900, 1500), density=0.004, rng=0, format="csr")
+    assert (NoveltyDetector(random_state=0).fit(X[:400]).predict(X[400:]) < 0).mean() < 0.1
+
+
+def test_rows_that_cannot_be_held_out_are_an_error():
+    X, y = blobs()
+    with pytest.raises(ValueError, match="in different groups"):
+        quick().fit(X, y, groups=y).novelty(X)
+
+
+def test_an_alert_is_never_rejected(tmp_path):
+    model = quick(operating_point={"recall": 0.8}).fit(*blobs((200, 40)))
+    X = np.array([[0, 40, 0, 0, 0], [40, 0, 0, 0, 0], [3, 0, 0, 0, 0]], dtype=float)
+    assert model.set_params(reject=MINUS_ONE).predict(X).tolist() == [1, -1, 0]
+    assert_served_alike(model, X, lambda _: {"X": X}, tmp_path)
 
 
 @pytest.mark.filterwarnings("default")

@@ -97,13 +97,20 @@ class RejectingClassifier(NeuralEstimator):
         plain = self._logits_inference()
         if self._novelty is None:
             raise ValueError(
-                "This model cannot tell novel rows. That needs a fit by skimbal 0.3 or later, on "
-                "images, on texts, or on a table with some column that is not a time."
+                "This model cannot tell novel rows. That needs a fit by skimbal 0.3 or later; "
+                "images, texts or some column that is not a time; and a class with several rows, "
+                "in different groups if you give any."
             )
         return NoveltyInference(plain, self._novelty, lambda *both: finish(*self._surprise(*both)))
 
     def _exported(self) -> nn.Module:
-        return self._with_novelty(lambda *both: both) if self._read_reject() else self._inference()
+        reject = self._read_reject()
+        if reject is None:
+            return self._inference()
+        return self._with_novelty(lambda *both: (*both, self._is_rejected(*both, reject)))
+
+    def _is_rejected(self, logits: Tensor, surprise: Tensor, reject: Reject) -> Tensor:
+        return surprise > reject.threshold
 
     def novelty(self, X: Data) -> NDArray:
         """Return for each row the share of known rows that look more ordinary, from 0 to 1.
@@ -124,11 +131,12 @@ class RejectingClassifier(NeuralEstimator):
         if reject is None:
             return decode(self._decide(self._forward(X)).numpy())
 
-        def codes_and_surprise(logits: Tensor, surprise: Tensor) -> Tensor:
-            return torch.cat([self._decide(logits.cpu()).double(), surprise[:, None].cpu()], dim=1)
+        def codes_and_verdict(logits: Tensor, surprise: Tensor) -> Tensor:
+            is_rejected = self._is_rejected(logits.cpu(), surprise.cpu(), reject)
+            return torch.cat([self._decide(logits.cpu()), is_rejected[:, None]], dim=1)
 
-        both = self._collect(self._with_novelty(codes_and_surprise), X).numpy()
-        return reject.apply(decode(both[:, :-1].astype(int)), both[:, -1] > reject.threshold)
+        both = self._collect(self._with_novelty(codes_and_verdict), X).numpy().astype(int)
+        return reject.apply(decode(both[:, :-1]), both[:, -1] > 0)
 
     def _fitted_modules(self) -> nn.Module:
         return nn.ModuleList([self._inference(), *filter(None, [self._novelty])])

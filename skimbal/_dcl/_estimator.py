@@ -30,7 +30,7 @@ from skimbal._decisions import ByClass, DecisionRule, Decisions, HeldOut
 from skimbal._defaults import defaults
 from skimbal._inputs import Bands, ImageReader, labels_of
 from skimbal._members import ClassifierNetwork
-from skimbal._novelty import Novelty
+from skimbal._novelty import Novelty, Reject
 from skimbal._params import AUTO, Configured
 from skimbal._stack import Stack
 from skimbal._typing import Costs, Data, State
@@ -237,6 +237,13 @@ class DCLClassifier(
     def _surprise(self, output: Tensor, novelty: Callable[..., Novelty]) -> tuple[Tensor, Tensor]:
         balanced = self._rule().calibrated(output.cpu())[0]
         return output, novelty(balanced.to(output.device)).surprise
+
+    def _is_rejected(self, logits: Tensor, surprise: Tensor, reject: Reject) -> Tensor:
+        """Leave an operating point's alerts as they are, so that its goal still holds."""
+        is_rejected, rule = super()._is_rejected(logits, surprise, reject), self._rule()
+        for target, alert in rule.alerts().items():
+            is_rejected = is_rejected & torch.tensor(~alert.flagged)[rule.decide(logits)[target]]
+        return is_rejected
 
     def _known_classes(self) -> list[NDArray]:
         return self.attribute_classes_

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from skimbal._scatter import class_means
 
-_ROWS_PER_CENTRE, _FEWEST_ROWS, _N_STEPS = 5, 3, 2
+_GROUPS_PER_CENTRE, _FEWEST_GROUPS, _N_STEPS = 5, 3, 2
 # Keeps rounding from telling apart rows that lie on a centre.
 _FLOOR = 1e-4
 
@@ -42,28 +42,47 @@ def split(points: Tensor, views: list[View]) -> tuple[Tensor, ...]:
 
 
 def find_centres(
-    points: Tensor, labels: NDArray, views: list[View], most: int, rng: np.random.Generator
+    points: Tensor,
+    labels: NDArray,
+    groups: NDArray,
+    views: list[View],
+    most: int,
+    rng: np.random.Generator,
 ) -> tuple[Tensor, NDArray]:
     """Return about ``most`` centres of k-means within the classes, and each centre's class.
 
-    A class of a few rows has its mean. Otherwise no centre stands for fewer than three rows.
+    So that no centre gives a row or a person away, each stands for at least three groups. A class
+    with fewer borrows the rows that are nearest to it.
     """
-    scaled = _on_one_scale(points, views)
-    clusters = torch.zeros(len(points), dtype=torch.long)
-    owners: list[int] = []
-    sizes = np.bincount(labels)
+    scaled, sizes = _on_one_scale(points, views), np.bincount(labels)
     shares = np.sqrt(sizes) / np.sqrt(sizes).sum()
     by_class = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
-    for label in np.flatnonzero(sizes).tolist():
-        rows = by_class[label]
-        n_centres = int(min(len(rows) // _ROWS_PER_CENTRE, most * shares[label]))
-        own = _k_means(scaled[rows], n_centres, rng) if n_centres > 1 else clusters.new_zeros(1)
-        clusters[rows] = len(owners) + own
+    members, clusters = [], []
+    owners: list[int] = []
+    for label in np.flatnonzero(sizes):
+        rows = _with_enough_groups(by_class[label], scaled, groups)
+        n_centres = int(
+            min(len(np.unique(groups[rows])) // _GROUPS_PER_CENTRE, most * shares[label])
+        )
+        own = _k_means(scaled[rows], groups[rows], n_centres, rng)
+        members.append(rows)
+        clusters.append(len(owners) + own)
         owners += [label] * (int(own.max()) + 1)
-    centres, _ = class_means(points, clusters, points.new_ones(len(points)), len(owners))
+    chosen = points[np.concatenate(members)]
+    centres, _ = class_means(chosen, torch.cat(clusters), chosen.new_ones(len(chosen)), len(owners))
     pairs = zip(split(centres, views), views, strict=True)
     parts = [F.normalize(own) if view.metric == Metric.ANGULAR else own for own, view in pairs]
     return torch.cat(parts, dim=1), np.array(owners)
+
+
+def _with_enough_groups(rows: NDArray, points: Tensor, groups: NDArray) -> NDArray:
+    n_missing = _FEWEST_GROUPS - len(np.unique(groups[rows]))
+    if n_missing <= 0:
+        return rows
+    order = (points - points[rows].mean(0)).square().sum(1).argsort(stable=True).numpy()
+    order = order[~np.isin(groups[order], groups[rows])]
+    firsts = np.sort(np.unique(groups[order], return_index=True)[1])
+    return np.r_[rows, order[firsts[:n_missing]]]
 
 
 def _on_one_scale(points: Tensor, views: list[View]) -> Tensor:
@@ -74,14 +93,21 @@ def _on_one_scale(points: Tensor, views: list[View]) -> Tensor:
     return torch.cat(parts, dim=1)
 
 
-def _k_means(points: Tensor, n_centres: int, rng: np.random.Generator) -> Tensor:
+def _k_means(points: Tensor, groups: NDArray, n_centres: int, rng: np.random.Generator) -> Tensor:
     """Return each row's cluster. The clusters are numbered with no gaps."""
+    together = torch.zeros(len(points), dtype=torch.long)
+    if n_centres < 2:
+        return together
     centres, ones = points[rng.permutation(len(points))[:n_centres]], points.new_ones(len(points))
     for _ in range(_N_STEPS):
         centres, sizes = class_means(points, _nearest(points, centres), ones, len(centres))
-        centres = centres[sizes >= _FEWEST_ROWS]
+        centres = centres[sizes >= _FEWEST_GROUPS]
     clusters = _nearest(points, centres)
-    is_large = torch.bincount(clusters, minlength=len(centres)) >= _FEWEST_ROWS
+    pairs = np.unique(groups.astype(np.int64) * len(centres) + clusters.numpy())
+    n_groups = np.bincount(pairs % len(centres), minlength=len(centres))
+    is_large = torch.from_numpy(n_groups >= _FEWEST_GROUPS)
+    if not is_large.any():
+        return together
     strays = ~is_large[clusters]
     clusters = (is_large.cumsum(0) - 1)[clusters]
     clusters[strays] = _nearest(points[strays], centres[is_large])

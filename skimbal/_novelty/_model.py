@@ -1,7 +1,6 @@
 """Fitting novelty to a sample of a fit's rows, and opening new rows for it."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -66,38 +65,42 @@ class NoveltyModel(nn.Module):
         seed: int,
         logits: NDArray | None = None,
     ) -> Self | None:
-        """Learn from about ``n_rows`` of the folds' rows, if they are a table's or images.
+        """Learn from about ``n_rows`` of the folds' rows, if those can be compared and held out.
 
         ``frozen`` is a backbone that never trains, and the way from rows' numbers to its features.
         ``logits`` are a classifier's, for equally frequent classes, and NaN unless held out.
         """
         reader = rows.reader
         chosen, labels, weights = _draw(folds, n_rows, rows.shape[1] if len(rows.shape) == 2 else 1)
-        split = Split(*(own[chosen] for own in replace(folds, roles=None).cross_fit(_N_FOLDS)))
+        split = Split(*(own[chosen] for own in folds.cross_fit(_N_FOLDS)))
         chunks = rows.source.chunks(rows.index[chosen])
         views: TableViews | ImageViews
         if isinstance(reader, TableReader):
             series = _texts_and_files(reader, sample.X, sample.used[folds.index[chosen]])
-            views, points = TableViews.fit(
+            views, points, as_if_new = TableViews.fit(
                 reader, torch.cat(list(chunks)), series, split, labels.max() + 1
             )
         elif isinstance(reader, ImageReader):
             views = ImageViews.of(reader, frozen and frozen[0])
             features = frozen[1](chosen).cpu() if frozen else None
-            points = views.in_chunks(chunks, features)
+            points = as_if_new = views.in_chunks(chunks, features)
         else:
             return None
         if not views.views:
             return None
         favour = _FAVOUR_IN_TABLES * (isinstance(views, TableViews) and not views.n_extras)
-        known, classes = Known(points.cpu(), labels, weights, split), None
+        known, classes = (
+            Known(points, as_if_new, labels, weights, folds.groups[chosen], split),
+            None,
+        )
         if logits is not None and (is_held := ~np.isnan(logits[chosen, :1])).mean() > 0.5:
             classes = np.unique(folds.codes[chosen]).tolist()
             held_out = torch.from_numpy(logits[np.ix_(chosen, classes)])
             known = known._replace(
                 split=Split(split.trains, split.tests & is_held), logits=held_out
             )
-        return cls(views, NoveltyScore.fit(known, views.views, n_rows // 8, favour, seed), classes)
+        score = NoveltyScore.fit(known, views.views, n_rows // 8, favour, seed)
+        return None if score is None else cls(views, score, classes)
 
     @property
     def needs_features(self) -> bool:

@@ -28,9 +28,12 @@ class Known(NamedTuple):
     """A sample of the training rows."""
 
     points: Tensor
+    #: The points that they would have if they had been no part of the sample.
+    as_if_new: Tensor
     labels: NDArray
     #: How many of all rows each stands for.
     weights: NDArray
+    groups: NDArray
     split: Split
     #: A classifier's held-out logits of the classes, if there are any.
     logits: Tensor | None = None
@@ -61,20 +64,26 @@ class NoveltyScore(nn.Module):
             self.register_buffer(name, torch.tensor(array))
 
     @classmethod
-    def fit(cls, known: Known, views: list[View], n_centres: int, favour: float, seed: int) -> Self:
+    def fit(
+        cls, known: Known, views: list[View], n_centres: int, favour: float, seed: int
+    ) -> Self | None:
         """Find centres, and calibrate. ``favour`` is how much nearer a commoner class counts."""
-        points, labels, weights, (trains, tests), _ = known
-        rng = np.random.default_rng(seed)
+        rng, labels, weights = np.random.default_rng(seed), known.labels, known.weights
+
+        def centres_of(rows: NDArray | slice) -> tuple[Tensor, NDArray]:
+            points, groups = known.points[rows], known.groups[rows]
+            return find_centres(points, labels[rows], groups, views, n_centres, rng)
+
         folds = [
-            _Fold(
-                np.flatnonzero(tested),
-                *find_centres(points[own], labels[own], views, n_centres, rng),
-            )
-            for own, tested in zip(trains.T, tests.T, strict=True)
-            if own.any() and tested.any()
+            _Fold(np.flatnonzero(tests), *centres_of(trains))
+            for trains, tests in zip(known.split.trains.T, known.split.tests.T, strict=True)
+            if trains.any() and tests.any()
         ]
-        centres, owners = find_centres(points, labels, views, n_centres, rng)
-        scales, shifts = standards(*_own_distances(known, folds, views), labels, views)
+        found, held = _own_distances(known, folds, views)
+        if not len(held):
+            return None
+        centres, owners = centres_of(slice(None))
+        scales, shifts = standards(found, held, labels, views)
         shifts[0] -= favour * np.log(np.bincount(labels, weights) / weights.sum())
         arrays = {"centres": centres.numpy(), "owners": owners, "scales": scales, "shifts": shifts}
         score = cls(views, arrays, {})
@@ -99,7 +108,7 @@ class NoveltyScore(nn.Module):
         """Return both scores, the second in a row's own class, and the first among the others."""
         found = np.full((4, len(known.labels)), np.nan)
         for rows, fold, is_own in _chunks(known, folds):
-            alike, by_class = self._scores(known.points[rows], fold.centres, fold.owners)
+            alike, by_class = self._scores(known.as_if_new[rows], fold.centres, fold.owners)
             own = by_class.masked_fill(~is_own, np.inf).amin(1)
             others = alike.masked_fill(is_own, 0).sum(1) / (~is_own).sum(1)
             if known.logits is not None:
@@ -170,7 +179,7 @@ def _own_distances(known: Known, folds: list[_Fold], views: list[View]) -> tuple
     """Return held-out rows' distances from their classes' nearest centres, and their labels."""
     found, labels = [np.empty((len(views), 0))], [np.empty(0, dtype=int)]
     for rows, fold, is_own in _chunks(known, folds):
-        by_view = distances(known.points[rows], fold.centres, views)
+        by_view = distances(known.as_if_new[rows], fold.centres, views)
         nearest = torch.stack([torch.where(is_own, own, np.inf).amin(1) for own in by_view])
         has_centre = is_own.any(1).numpy()
         found.append(nearest.numpy()[:, has_centre])

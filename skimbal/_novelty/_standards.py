@@ -22,7 +22,7 @@ def standards(
     """
     n_classes = labels.max() + 1
     means, spreads = np.ones((2, 2, len(views), n_classes))
-    for view, own in enumerate(found if len(held) else ()):
+    for view, own in enumerate(found):
         means[0, view], spreads[0, view] = (
             own.mean(),
             own.std() + _LEAST_VARIATION * own.mean() + _LEAST_DISTANCE,

@@ -12,18 +12,13 @@ from torch import Tensor, nn
 from skimbal._inputs import TableReader
 from skimbal._inputs.columns import NGrams, Values
 from skimbal._novelty._centres import Metric, View
+from skimbal._novelty._ranges import RangeScaling
 from skimbal._novelty._vocabulary import Vocabulary
 from skimbal._typing import State
 from skimbal._validation import Split
 
-# How far apart the ends of a column's range are, if it has more than two values.
-_RANGE = 1.5
-# How far a value is that training never had, as a gap or in a constant column.
-_NEVER_SEEN = 3.0
 _ONE_HOT_WEIGHT, _VOCABULARY_WEIGHT = 0.7, 0.3
 _MANY_CLASSES = 20
-# Further out than this many ranges, all values are alike.
-_FURTHEST = 1e4
 
 
 class TableViews(nn.Module):
@@ -37,11 +32,6 @@ class TableViews(nn.Module):
 
     amounts: Tensor
     codes: Tensor
-    #: An amount is ``(value - low) * scales``, up to ``limits``; and a gap is ``fills``.
-    low: Tensor
-    scales: Tensor
-    limits: Tensor
-    fills: Tensor
     #: The reader's features that are used, and their weights.
     features: Tensor
     weights: Tensor
@@ -52,18 +42,19 @@ class TableViews(nn.Module):
         self,
         reader: TableReader,
         arrays: dict[str, NDArray],
+        scaling: RangeScaling,
         encoded: list[int],
         vocabularies: dict[int, Vocabulary],
     ) -> None:
         """The columns that are ``encoded`` give vectors, and those with a vocabulary a share."""
         super().__init__()
         self.reader, self.arrays, self.preprocessing = reader, arrays, reader.features
-        self.encoded, self.vocabularies = encoded, vocabularies
+        self.scaling, self.encoded, self.vocabularies = scaling, encoded, vocabularies
         for name, array in arrays.items():
             self.register_buffer(name, torch.tensor(array))
         widths = [reader.embeddings[j].width for j in encoded]
         self.n_extras = sum(widths) + len(vocabularies)
-        self.views = [View(len(self.low) + len(self.features), Metric.EUCLIDEAN.value, 1.0)]
+        self.views = [View(len(scaling.low) + len(self.features), Metric.EUCLIDEAN.value, 1.0)]
         self.views += [View(width, Metric.ANGULAR.value, 1.0) for width in widths]
         for j in vocabularies:
             self.views.append(
@@ -83,8 +74,11 @@ class TableViews(nn.Module):
         series: dict[int, pd.Series],
         split: Split,
         n_classes: int,
-    ) -> tuple[Self, Tensor]:
-        """Return the views and the points of some rows. ``series`` has their texts and files."""
+    ) -> tuple[Self, Tensor, Tensor]:
+        """Return the views; and some rows' points, as they are and as if they were new.
+
+        ``series`` has the rows' texts and files.
+        """
         encoded = [j for j, own in reader.embeddings.items() if not own.is_forgotten]
         vectors = [_vectors(reader, j, series[j]) for j in encoded]
         found = {
@@ -93,13 +87,16 @@ class TableViews(nn.Module):
             if not ngrams.is_forgotten or j in encoded
         }
         vocabularies = {j: vocabulary for j, (vocabulary, _) in found.items()}
-        views = cls(
-            reader, _layout(reader, raw) | _margins(reader, n_classes), encoded, vocabularies
-        ).to(raw.device)
-        extras = np.column_stack(
-            [np.empty((len(raw), 0)), *vectors, *(s for _, s in found.values())]
-        )
-        return views, views(torch.cat([raw, torch.from_numpy(extras).to(raw)], dim=1))
+        arrays = _layout(reader, raw.shape[1]) | _margins(reader, n_classes)
+        places = (torch.from_numpy(arrays[name]).to(raw.device) for name in ("amounts", "codes"))
+        values = _values(reader, raw, *places).cpu()
+        scaling = RangeScaling.fit(values.numpy())
+        as_if_new = scaling.as_if_new(values, split).float()
+        views = cls(reader, arrays, scaling, encoded, vocabularies).to(raw.device)
+        shares = [share for _, share in found.values()]
+        extras = torch.from_numpy(np.column_stack([np.empty((len(raw), 0)), *vectors, *shares]))
+        points = views(torch.cat([raw, extras.to(raw)], dim=1)).cpu()
+        return views, points, torch.cat([as_if_new, points[:, values.shape[1] :]], dim=1)
 
     def extras(self, series: list[pd.Series]) -> NDArray:
         """Return the values that follow a table's raw rows."""
@@ -110,22 +107,32 @@ class TableViews(nn.Module):
 
     def forward(self, raw: Tensor, features: Tensor | None = None) -> Tensor:
         raw, extras = raw.tensor_split([raw.shape[1] - self.n_extras], dim=1)
-        values = _values(self.reader, raw, self.amounts, self.codes)
-        scaled = ((values - self.low) * self.scales).minimum(self.limits).maximum(-self.limits)
+        scaled = self.scaling(_values(self.reader, raw, self.amounts, self.codes))
         prepared = self.reader.transform(raw).index_select(1, self.features) * self.weights
-        parts = [torch.where(values.isnan(), self.fills, scaled), prepared, extras]
+        parts = [scaled, prepared, extras]
         if len(self.margins):
             parts.append(F.softplus(1 - raw[:, self.margins].float().mean(1).amax(1, keepdim=True)))
         return torch.cat([part.float() for part in parts], dim=1)
 
     def get_state(self) -> State:
         buckets = {j: vocabulary.buckets for j, vocabulary in self.vocabularies.items()}
-        return {"arrays": self.arrays, "encoded": self.encoded, "vocabularies": buckets}
+        return {
+            "arrays": self.arrays,
+            "scaling": self.scaling.arrays,
+            "encoded": self.encoded,
+            "vocabularies": buckets,
+        }
 
     @classmethod
     def from_state(cls, state: State, reader: TableReader) -> Self:
         vocabularies = {j: Vocabulary(buckets) for j, buckets in state["vocabularies"].items()}
-        return cls(reader, state["arrays"], state["encoded"], vocabularies)
+        return cls(
+            reader,
+            state["arrays"],
+            RangeScaling(**state["scaling"]),
+            state["encoded"],
+            vocabularies,
+        )
 
 
 def _vectors(reader: TableReader, column: int, series: pd.Series) -> NDArray:
@@ -143,19 +150,9 @@ def _margins(reader: TableReader, n_classes: int) -> dict[str, NDArray]:
     return {"margins": np.array(places, dtype=np.int64).reshape(len(places), n_classes)}
 
 
-def _layout(reader: TableReader, raw: Tensor) -> dict[str, NDArray]:
-    """Choose the values and features of the first view, and their scales."""
-    amounts, codes = reader.steady_places(raw.shape[1])
-    places = (torch.from_numpy(own).to(raw.device) for own in (amounts, codes))
-    values = _values(reader, raw, *places).numpy(force=True)
-    low, high = (np.nan_to_num(ends.reduce(values)) for ends in (np.fmin, np.fmax))
-    # Any change in a constant column, beyond the rounding of float32, reaches the limit.
-    is_constant, rounding = high == low, 1e-4 * np.abs(low) + 1e-30
-    has_more_values = ((values > low) & (values < high)).any(axis=0)
-    scales = np.where(has_more_values, _RANGE, 1) / np.where(is_constant, rounding, high - low)
-    is_gap = np.isnan(values)
-    means = np.where(is_gap, 0, values - low).sum(axis=0) / np.maximum((~is_gap).sum(axis=0), 1)
-
+def _layout(reader: TableReader, width: int) -> dict[str, NDArray]:
+    """Choose the values and the features of the first view."""
+    amounts, codes = reader.steady_places(width)
     table = reader.features
     sources, first = table.sources.numpy(force=True), len(table.numeric)
     features = first + np.flatnonzero(np.isin(sources[first:], np.r_[amounts, codes]))
@@ -163,10 +160,6 @@ def _layout(reader: TableReader, raw: Tensor) -> dict[str, NDArray]:
     return {
         "amounts": amounts,
         "codes": codes,
-        "low": low,
-        "scales": scales,
-        "limits": np.where(is_constant, _NEVER_SEEN, _RANGE * _FURTHEST),
-        "fills": np.where(is_gap.any(axis=0), means * scales, -_NEVER_SEEN),
         "features": features,
         "weights": np.where(is_rank, 1, _ONE_HOT_WEIGHT).astype(np.float32),
     }

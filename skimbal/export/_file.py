@@ -124,6 +124,6 @@ class _Chain(nn.Module):
                 x = (x - torch.tensor(np.asarray(mean))) / torch.tensor(np.asarray(scale))
             x = part(x if isinstance(_reader(step), (ImageReader, ArrayReader)) else x.double())
         last = self.steps[-1]
-        if isinstance(x, tuple):  # the logits and the surprise of a model that rejects
-            return *last._decide_in_torch(x[0]), x[1]
+        if isinstance(x, tuple):  # a model that rejects also gives the surprise and its verdict
+            return *last._decide_in_torch(x[0]), *x[1:]
         return last._decide_in_torch(x) if hasattr(last, "predict") else (x,)

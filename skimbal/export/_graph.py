@@ -106,7 +106,7 @@ class Graph:
         """Name the traced outputs, and turn class numbers into labels."""
         names = [f"{_OWN}{name}" for name in names]
         if len(names) > 1:
-            self._add_labels(step, names[0], examples[0], *names[2:])
+            self._add_labels(step, names[0], examples[0], *names[3:])
         name = "probabilities" if hasattr(step, "predict_proba") else "scores"
         name, place = ("features", 0) if len(names) == 1 else (name, 1)
         self.add("Cast", names[place], to=TensorProto.FLOAT, output=name)
@@ -119,19 +119,17 @@ class Graph:
             self._output("novelty", np.dtype(np.float32), examples[2])
 
     def _add_labels(
-        self, step: BaseEstimator, codes: str, example: Tensor, surprise: str | None = None
+        self, step: BaseEstimator, codes: str, example: Tensor, is_rejected: str | None = None
     ) -> None:
         classes = [_portable(c) for c in getattr(step, "attribute_classes_", [step.classes_])]
         if len({own.dtype.kind == "U" for own in classes}) > 1:
             classes = [own.astype(str) for own in classes]
         places = self.add("Add", codes, np.cumsum([0, *map(len, classes[:-1])]))
         labels = np.concatenate(classes)
-        if surprise is not None:
-            reject = step._read_reject()
-            is_novel = self.add("Greater", surprise, np.array(reject.threshold))
-            is_novel = self.add("Reshape", is_novel, np.array([-1, 1][: example.ndim]))
-            places = self.add("Where", is_novel, np.array(len(labels)), places)
-            labels = np.append(labels, reject.label)
+        if is_rejected is not None:
+            is_rejected = self.add("Reshape", is_rejected, np.array([-1, 1][: example.ndim]))
+            places = self.add("Where", is_rejected, np.array(len(labels)), places)
+            labels = np.append(labels, step.reject["label"])
         self.add("Gather", labels, places, output="label")
         self._output(
             "label", np.dtype(object) if labels.dtype.kind == "U" else labels.dtype, example

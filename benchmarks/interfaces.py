@@ -456,7 +456,7 @@ def diagnostics(args):
         return texts(n)[:1]
 
     jobs = {
-        "report": (2000, fitted, DCLClassifier.report),
+        "report": (4000, fitted, DCLClassifier.report),
         "estimate_prior": (20_000, rows, on_table.estimate_prior),
         "novelty": (20_000, rows, on_table.novelty),
         "novelty of texts": (2000, messages, on_texts.novelty),

@@ -36,7 +36,7 @@ class ReportsMixin:
         Returns
         -------
         DataFrame
-            A row for each of ``classes_``; where that is a list, for each attribute and class.
+            A row for each of ``classes_``; where that is a list, for each target and class.
             Its columns are:
 
             - ``rows``: the class's real rows, each counted by its weight;
@@ -67,7 +67,7 @@ class ReportsMixin:
         Returns
         -------
         ndarray of shape (n_classes,), or a list
-            In the order of ``classes_``. Several attributes get an array each.
+            In the order of ``classes_``. Several targets get an array each.
         """
         rule = self._rule()
         estimates = estimate_priors(rule.decisions, rule.calibrated(self._forward(X)))

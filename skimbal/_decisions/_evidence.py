@@ -232,7 +232,7 @@ class Decisions:
         return int(sizes.argmin())
 
     def _name(self, attribute: int) -> str:
-        return f"Attribute {attribute}: " if len(self.labels.classes) > 1 else ""
+        return f"Target {attribute}: " if len(self.labels.classes) > 1 else ""
 
     def get_state(self) -> State:
         return {

@@ -52,7 +52,7 @@ def for_each_attribute(name: str, given: Any, labels: Labels, ndim: int) -> list
     if not labels.multi or not (isinstance(first, Mapping) or np.ndim(first) == ndim):
         return [given] * n
     if len(given) != n:
-        raise ValueError(f"{name} has {len(given)} entries, but y has {n} attributes.")
+        raise ValueError(f"{name} has {len(given)} entries, but y has {n} targets.")
     return list(given)
 
 

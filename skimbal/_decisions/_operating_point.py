@@ -157,13 +157,13 @@ class HeldOutCurve:
                 f"fit had {np.max(n):.0f}."
             )
         if confidence is not None:  # the exact bound of Clopper and Pearson
-            seen, right = share, np.floor(share * n + 1e-9)
+            right = np.floor(share * n + 1e-9)
             share = np.where(
                 right > 0, betaincinv(np.maximum(right, 1), n - right + 1, 1 - confidence), 0
             )
             if self.by_period is not None:
+                share = np.minimum(share, self._if_scores_moved(share, measure, confidence))
                 share = np.minimum(share, _next_period(self.by_period, measure, confidence))
-                share = np.minimum(share, self._if_scores_moved(seen, measure, confidence))
         met = np.flatnonzero(share >= goal - 1e-12)
         if not len(met):
             raise ValueError(

@@ -87,6 +87,7 @@ class TableViews(nn.Module):
             if not ngrams.is_forgotten or j in encoded
         }
         vocabularies = {j: vocabulary for j, (vocabulary, _) in found.items()}
+        raw = raw.to(reader.features.offset.device)  # rows that stream to a card come from the CPU
         arrays = _layout(reader, raw.shape[1]) | _margins(reader, n_classes)
         places = (torch.from_numpy(arrays[name]).to(raw.device) for name in ("amounts", "codes"))
         values = _values(reader, raw, *places).cpu()

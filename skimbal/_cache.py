@@ -62,7 +62,7 @@ def from_disk(network: str, items: Sequence[bytes], encode: Encode, dtype: type)
     assert folder is not None
     folder.mkdir(parents=True, exist_ok=True)
     keys = [sha256(item).digest() for item in items]
-    with closing(sqlite3.connect(folder / f"{network}.sqlite", timeout=_PATIENCE)) as database:
+    with _opened(folder / f"{network}.sqlite") as database:
         database.execute("CREATE TABLE IF NOT EXISTS items (key BLOB PRIMARY KEY, value BLOB)")
         known: dict[Hashable, NDArray] = {}
         for key in keys:
@@ -73,6 +73,17 @@ def from_disk(network: str, items: Sequence[bytes], encode: Encode, dtype: type)
             records = ((key, known[key].tobytes()) for key in new)
             database.executemany("INSERT OR IGNORE INTO items VALUES (?, ?)", records)
     return np.stack([known[key] for key in keys])
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        with closing(sqlite3.connect(path, timeout=_PATIENCE)) as database:
+            yield database
+    except sqlite3.Error as error:
+        raise OSError(
+            f"Cannot use {str(path)!r} in cache_dir: {error}. The file may safely be deleted."
+        ) from error
 
 
 def from_memory(keys: Sequence[Hashable], encode: Encode) -> NDArray:

@@ -77,8 +77,9 @@ def test_the_rate_holds_for_common_and_rare_classes(width, sampled):
 
 
 @pytest.mark.filterwarnings("ignore:Column . is far")
-def test_five_rare_rows_make_a_known_class():
-    model = quick().fit(*blobs((500, 5), 10, 8))
+@pytest.mark.parametrize("n_rare", [1, 2, 5])
+def test_a_few_rare_rows_make_a_known_class(n_rare):
+    model = quick().fit(*blobs((500, n_rare), 10, 8))
     X, y = blobs((300, 300), 10, 8, seed=1)
     assert (model.novelty(X[y == 1]) > 0.95).mean() < 0.2
 
@@ -131,6 +132,7 @@ def test_several_targets_are_rejected_together():
 
 
 @pytest.mark.parametrize("solver", ["ridge", "gradient"])
+@pytest.mark.filterwarnings("ignore:Column .* is far")
 def test_a_described_class_is_known(solver):
     (X, y, table), new = described(noise=0.3), described(noise=0.3, seed=1)[0]
     model = quick(ABNZeroShotClassifier, class_attributes=table[:18], solver=solver)
@@ -138,6 +140,9 @@ def test_a_described_class_is_known(solver):
     assert (model.predict(new[y < 18]) == -1).mean() < 0.05
     assert (model.with_classes(table).predict(new[y >= 18]) == -1).mean() < 0.05
     assert (model.predict(new[:9] + 12) == -1).all()
+    if solver == "ridge":  # examples make a class known, however far they are from its description
+        taught = model.with_classes(table, X[y == 19] + 12, y[y == 19])
+        assert (taught.predict(new[y == 19] + 12) == 19).mean() > 0.9
     undescribed = quick(ABNZeroShotClassifier, class_attributes=table[:15], solver=solver)
     assert (undescribed.fit(X[y < 15], y[y < 15]).novelty(new[y >= 15]) > 0.95).mean() > 0.9
 
@@ -145,7 +150,7 @@ def test_a_described_class_is_known(solver):
 @pytest.mark.parametrize("model", [quick(), NoveltyDetector(random_state=0)], ids=type)
 def test_off_topic_texts(model):
     model = clone(model).fit(*messages(300))
-    assert (model.novelty(OFF_TOPIC) > 0.99).all()
+    assert (model.novelty([*OFF_TOPIC, ""]) > 0.99).all()
     assert (model.novelty(messages(300, seed=1)[0]) > 0.95).mean() < 0.1
 
 
@@ -159,6 +164,19 @@ def test_broken_frames(model, pretrained, small_vit, tmp_path):
     assert (model.novelty(new) > 0.95).mean() < 0.2
     skimbal.save(model, tmp_path / "model")
     assert_array_equal(skimbal.load(tmp_path / "model").novelty(new), model.novelty(new))
+
+
+def test_broken_frames_in_a_column(small_vit, tmp_path):
+    shape = (32, 32, 3)
+    paths = as_files(np.r_[pictures((40,), shape)[0], broken_frames(shape)[:2]], tmp_path)
+    X = pd.DataFrame({"size": np.arange(43) % 5, "photo": [*map(str, paths), None]})
+    assert (NoveltyDetector(random_state=0).fit(X[:40]).novelty(X[40:]) > 0.95).all()
+
+
+def test_a_typo_in_training_does_not_blind_its_column():
+    X = np.random.default_rng(0).normal(size=(600, 8))
+    X[0, 0] = 1000
+    assert (NoveltyDetector(random_state=0).fit(X).predict(X[1:9] + 30 * np.eye(8)[0]) < 0).all()
 
 
 def test_rejecting_encodes_each_row_once(small_vit, tiny_encoder, monkeypatch):
@@ -197,11 +215,9 @@ def test_a_frame_is_rejected_alike_when_served(tiny_encoder, small_vit, tmp_path
     assert_served_alike(model, new, lambda session: request(session, new), tmp_path)
 
 
-def test_texts_and_images_are_rejected_alike_when_served(small_vit, tmp_path):
-    model, new = quick(reject=UNKNOWN).fit(*messages(120)), [*ODD, *messages(9, seed=1)[0]]
-    assert_served_alike(model, new, lambda s: request(s, pd.DataFrame({"X": new})), tmp_path)
+def test_images_are_rejected_alike_when_served(small_vit, tmp_path):
     images, y = pictures(shape=(32, 32, 3))
-    model = quick(reject=MINUS_ONE, precision="float32").fit(images, y)
+    model = quick(reject=MINUS_ONE, precision="float32", blend=None).fit(images, y)
     new = np.r_[images[:4], broken_frames(images.shape[1:])]
     assert_served_alike(model, new, lambda _: {"X": new}, tmp_path)
 

@@ -15,7 +15,8 @@ from skimbal._typing import State
 from skimbal.backbones import PatchDistance, grid_means
 
 _THUMBNAIL_SIDE = 16
-_EXPOSURE_WEIGHT, _FEATURES_BESIDE_PATCHES = 0.2, 0.3
+_FEATURES_BESIDE_PATCHES = 0.3
+EXPOSURE = View(3, Metric.EUCLIDEAN.value, 0.2)
 
 
 class ImageViews(nn.Module):
@@ -31,7 +32,7 @@ class ImageViews(nn.Module):
         super().__init__()
         self.reader, self.n_features, self.has_patches = reader, n_features, has_patches
         self.side = min(_THUMBNAIL_SIDE, *reader.shape[1:])
-        self.views = [View(3, Metric.EUCLIDEAN.value, _EXPOSURE_WEIGHT)]
+        self.views = [EXPOSURE]
         if not n_features:
             self.views.append(View(reader.shape[0] * self.side**2, Metric.EUCLIDEAN.value, 1.0))
         elif not has_patches:
@@ -52,8 +53,8 @@ class ImageViews(nn.Module):
         with autocast(raw.device, "float32"):
             x = self.reader.transform(raw)
             if features is None:
-                return torch.cat([_exposure(x), grid_means(x, self.side).flatten(1)], dim=1)
-            parts = [_exposure(x), F.normalize(features[:, : self.n_features].float())]
+                return torch.cat([exposure(x), grid_means(x, self.side).flatten(1)], dim=1)
+            parts = [exposure(x), F.normalize(features[:, : self.n_features].float())]
             if self.has_patches:
                 parts.append(PatchDistance.furthest(features))
             return torch.cat(parts, dim=1)
@@ -74,7 +75,7 @@ class ImageViews(nn.Module):
         return cls(reader, **state)
 
 
-def _exposure(x: Tensor) -> Tensor:
+def exposure(x: Tensor) -> Tensor:
     """Return brightness, contrast and grain, which give away a dead or dazzled camera."""
     brightness = x.mean((1, 2, 3))
     contrast = (x - x.mean((2, 3), keepdim=True)).abs().mean((1, 2, 3))

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from skimbal._inputs._scaling import quantiles
 from skimbal._validation import Split
 
 # How far apart the ends of a column's range are, if it has more than two values.
@@ -15,6 +16,8 @@ _RANGE = 1.5
 _NEVER_SEEN = 3.0
 # Further out than this many ranges, all values are alike.
 _FURTHEST = 1e4
+# This share of the values at either end may be typing errors.
+_TYPOS = 0.005
 
 
 class RangeScaling(nn.Module):
@@ -35,6 +38,7 @@ class RangeScaling(nn.Module):
     def fit(cls, values: NDArray) -> Self:
         """Learn each column's range."""
         low, high = (np.nan_to_num(ends.reduce(values)) for ends in (np.fmin, np.fmax))
+        low, high = _without_typos(values, low, high)
         # Any change in a constant column, beyond the rounding of float32, reaches the limit.
         is_constant, rounding = high == low, 1e-4 * np.abs(low) + 1e-30
         has_more_values = ((values > low) & (values < high)).any(axis=0)
@@ -58,3 +62,10 @@ class RangeScaling(nn.Module):
                 theirs = self.fit(values.numpy()[trains])(values[tests])
                 scaled[tests] = torch.where((theirs < 0) | (theirs > _RANGE), theirs, scaled[tests])
         return scaled
+
+
+def _without_typos(values: NDArray, low: NDArray, high: NDArray) -> tuple[NDArray, NDArray]:
+    """Draw in the ends that lie far beyond all but a few values, unless those are all alike."""
+    first, last = quantiles(np.sort(values, axis=0), [_TYPOS, 1 - _TYPOS])
+    margin = np.where(last > first, last - first, np.inf)
+    return np.maximum(low, first - margin), np.minimum(high, last + margin)

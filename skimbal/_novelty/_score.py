@@ -21,6 +21,7 @@ _SLACK = 7
 _RARITY_POWER = -0.5
 # How many standard deviations further a class counts for each unit that its logit trails by.
 _DOUBT = 10.0
+_LONE_FACTOR = 1.5
 _VALUES_AT_ONCE = 2**22
 
 
@@ -83,7 +84,11 @@ class NoveltyScore(nn.Module):
         if not len(held):
             return None
         centres, owners = centres_of(slice(None))
-        scales, shifts = standards(found, held, labels, views)
+        # A class that was never held out is judged by its own rows, which lie too near.
+        lone = _Fold(np.flatnonzero(~np.isin(labels, held)), centres, owners)
+        seen, theirs = _own_distances(known, [lone] if len(lone.rows) else [], views)
+        seen = _LONE_FACTOR * np.maximum(seen, found.mean(axis=1, keepdims=True))
+        scales, shifts = standards(np.c_[found, seen], np.r_[held, theirs], labels, views)
         shifts[0] -= favour * np.log(np.bincount(labels, weights) / weights.sum())
         arrays = {"centres": centres.numpy(), "owners": owners, "scales": scales, "shifts": shifts}
         score = cls(views, arrays, {})

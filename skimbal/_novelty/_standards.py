@@ -38,12 +38,11 @@ def standards(
 def _by_class(found: NDArray, labels: NDArray, n_classes: int) -> tuple[NDArray, NDArray]:
     """Return each class's mean distance, and the spread that a new row of it would show."""
     sizes = np.bincount(labels, minlength=n_classes)
-    means = np.bincount(labels, found, n_classes) / np.maximum(sizes, 1)
+    means = np.bincount(labels, found, n_classes) / sizes
     squares = np.bincount(labels, np.square(found / means[labels] - 1), n_classes)
-    freedom = np.maximum(sizes - 1, 0)
+    freedom = sizes - 1
     pooled = squares.sum() / max(freedom.sum(), 1)
     variation = (
         np.sqrt((squares + _PRIOR_ROWS * pooled) / (freedom + _PRIOR_ROWS)) + _LEAST_VARIATION
     )
-    means = np.where(sizes > 0, means, means.max())  # a single row gets the benefit of the doubt
-    return means, means * variation * (1 + 1 / np.maximum(sizes, 1) ** 0.5)
+    return means, means * variation * (1 + 1 / sizes**0.5)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 _N_KNOTS = 48
 # Scores that differ by less than this share of their spread are ties, since rounding moves them.
 _TIE = 1e-3
+_LEAST_SPREAD = 0.05
 
 
 class Surprise(nn.Module):
@@ -41,7 +42,7 @@ class Surprise(nn.Module):
         even = np.linspace(0, 1, _N_KNOTS)
         wanted = np.r_[1 - even, shares[-1] ** even]
         kept = np.unique(np.searchsorted(-shares, -wanted).clip(max=len(scores) - 1))
-        spread = scores.std() or 1.0
+        spread = max(scores.std(), _LEAST_SPREAD)
         knots = scores[kept] + _TIE * spread * (1 + np.arange(len(kept))) / len(kept)
         knots = np.r_[scores[0], knots]
         slopes = np.diff(-np.log(np.r_[1, shares[kept]])) / np.diff(knots)

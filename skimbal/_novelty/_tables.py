@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from skimbal._inputs import TableReader
-from skimbal._inputs.columns import NGrams, Values
+from skimbal._inputs import PhotoEncoder, TableReader
+from skimbal._inputs.columns import NGrams, Photographs, Values
 from skimbal._novelty._centres import Metric, View
+from skimbal._novelty._images import EXPOSURE, exposure
 from skimbal._novelty._ranges import RangeScaling
 from skimbal._novelty._vocabulary import Vocabulary
 from skimbal._typing import State
@@ -52,14 +53,15 @@ class TableViews(nn.Module):
         self.scaling, self.encoded, self.vocabularies = scaling, encoded, vocabularies
         for name, array in arrays.items():
             self.register_buffer(name, torch.tensor(array))
-        widths = [reader.embeddings[j].width for j in encoded]
-        self.n_extras = sum(widths) + len(vocabularies)
         self.views = [View(len(scaling.low) + len(self.features), Metric.EUCLIDEAN.value, 1.0)]
-        self.views += [View(width, Metric.ANGULAR.value, 1.0) for width in widths]
+        for j in encoded:
+            self.views.append(View(reader.embeddings[j].width, Metric.ANGULAR.value, 1.0))
+            self.views += [EXPOSURE] * (j in reader.readings(Photographs))
         for j in vocabularies:
             self.views.append(
                 View(1, Metric.GIVEN.value, _VOCABULARY_WEIGHT if j in encoded else 1.0)
             )
+        self.n_extras = sum(view.width for view in self.views[1:])
         if len(self.margins):  # among a few classes, a low margin is more often doubt than novelty
             self.views.append(
                 View(1, Metric.GIVEN.value, min(1.0, self.margins.shape[1] / _MANY_CLASSES))
@@ -116,17 +118,17 @@ class TableViews(nn.Module):
         return torch.cat([part.float() for part in parts], dim=1)
 
     def get_state(self) -> State:
-        buckets = {j: vocabulary.buckets for j, vocabulary in self.vocabularies.items()}
+        vocabularies = {j: vars(vocabulary) for j, vocabulary in self.vocabularies.items()}
         return {
             "arrays": self.arrays,
             "scaling": self.scaling.arrays,
             "encoded": self.encoded,
-            "vocabularies": buckets,
+            "vocabularies": vocabularies,
         }
 
     @classmethod
     def from_state(cls, state: State, reader: TableReader) -> Self:
-        vocabularies = {j: Vocabulary(buckets) for j, buckets in state["vocabularies"].items()}
+        vocabularies = {j: Vocabulary(**own) for j, own in state["vocabularies"].items()}
         return cls(
             reader,
             state["arrays"],
@@ -137,8 +139,16 @@ class TableViews(nn.Module):
 
 
 def _vectors(reader: TableReader, column: int, series: pd.Series) -> NDArray:
-    values = Values.to_read(series)
-    return reader.embeddings[column].vectors(values)[values.inverse]
+    """Return each row's vector, and after it a photograph's exposure. A gap has zeros."""
+    values, embedding = Values.to_read(series), reader.embeddings[column]
+    parts = [embedding.vectors(values)]
+    if isinstance(encoder := embedding.encoder, PhotoEncoder):
+        parts.append(np.zeros((len(values), EXPOSURE.width)))
+        if paths := values.stripped[values.written].tolist():
+            chunks = encoder.reader.open(paths).chunks(np.arange(len(paths)))
+            found = torch.cat([exposure(encoder.reader.transform(raw)) for raw in chunks])
+            parts[1][values.written] = found.numpy()
+    return np.hstack(parts)[values.inverse]
 
 
 def _values(reader: TableReader, raw: Tensor, amounts: Tensor, codes: Tensor) -> Tensor:

@@ -16,6 +16,8 @@ class Vocabulary:
     """The hashes of the n-grams that several texts have."""
 
     buckets: NDArray
+    #: The unfamiliar share of a text with no n-grams: 0 if training had several such, or else 1.
+    of_empty: float
 
     @classmethod
     def fit(cls, texts: NDArray, split: Split) -> tuple[Self, NDArray]:
@@ -27,15 +29,17 @@ class Vocabulary:
         is_known = counts.sign().T @ trains > 1
         n_known = counts @ is_known[:, :-1].astype(np.float32)
         n_known = (n_known * split.tests).sum(axis=1) / np.maximum(split.tests.sum(axis=1), 1)
-        return cls(buckets[is_known[:, -1]]), _unfamiliar(n_known, counts.sum(axis=1))
+        n_all = counts.sum(axis=1)
+        vocabulary = cls(buckets[is_known[:, -1]], float(np.count_nonzero(n_all == 0) < 2))
+        return vocabulary, vocabulary._share(n_known, n_all)
 
     def unfamiliar(self, texts: NDArray) -> NDArray:
-        """Return the share of each text's n-grams that are new; 0 if it has none."""
+        """Return the share of each text's n-grams that are new."""
         by_part = map(count_ngrams, in_parts(texts))
         return np.concatenate(
-            [_unfamiliar(own[:, self.buckets].sum(axis=1), own.sum(axis=1)) for own in by_part]
+            [self._share(own[:, self.buckets].sum(axis=1), own.sum(axis=1)) for own in by_part]
         )
 
-
-def _unfamiliar(n_known: NDArray, n_all: NDArray) -> NDArray:
-    return (n_all - n_known).astype(float) / np.maximum(n_all, 1)
+    def _share(self, n_known: NDArray, n_all: NDArray) -> NDArray:
+        shares = (n_all - n_known).astype(float) / np.maximum(n_all, 1)
+        return np.where(n_all > 0, shares, self.of_empty)

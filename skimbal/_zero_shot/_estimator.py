@@ -237,7 +237,10 @@ class ABNZeroShotClassifier(WordsMixin, ClassifierMixin, TransformerMixin, Rejec
 
     def _surprise(self, output: Tensor, novelty: Callable[..., Novelty]) -> tuple[Tensor, Tensor]:
         distances, described = self._scores.distances(output), ~self._table.seen
-        surprise = with_descriptions(novelty(), distances, described, self._described_surprise)
+        shown = self._seen & described & ~np.isin(self.classes_, self._labels.classes[0])
+        surprise = with_descriptions(
+            novelty(), distances, described, shown, self._described_surprise
+        )
         return self._finish(output), surprise
 
     def _get_state(self) -> State:

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -23,12 +22,17 @@ def fit_surprise(rehearsals: list[Rehearsal]) -> Surprise:
 
 
 def with_descriptions(
-    novelty: Novelty, distances: Tensor, described: NDArray, surprise: Surprise
+    novelty: Novelty, distances: Tensor, described: NDArray, shown: NDArray, surprise: Surprise
 ) -> Tensor:
-    """Lower the surprise of rows that fit a ``described`` class and could be of a further one."""
-    if not described.any():
-        return novelty.surprise
-    nearest = distances[:, np.flatnonzero(described).tolist()].amin(1)
-    # Either test may fail a known row, so each gets half of the rate.
-    as_described = torch.maximum(surprise(nearest), novelty.of_new_class) - math.log(2)
-    return novelty.surprise.minimum(as_described.relu())
+    """Lower the surprise of rows that fit a ``described`` class.
+
+    They must also be no further from the fit's rows than a new class would be, unless the class has
+    been ``shown`` by later examples, wherever those lay.
+    """
+    lowest = novelty.surprise
+    for classes, least in (described & ~shown, novelty.of_new_class), (shown, 0 * lowest):
+        if classes.any():
+            nearest = distances[:, np.flatnonzero(classes).tolist()].amin(1)
+            # Either test may fail a known row, so each gets half of the rate.
+            lowest = lowest.minimum((surprise(nearest).maximum(least) - math.log(2)).relu())
+    return lowest

@@ -7,8 +7,10 @@ import torch
 from onnx import TensorProto
 from torch import Tensor, nn
 
+from skimbal._base._inference import Call
 from skimbal._inputs._photos import PhotoEncoder
 from skimbal._inputs.columns import Embedding, Photographs, Sentences
+from skimbal._novelty import exposure
 from skimbal.backbones import SentenceEncoder
 from skimbal.export._graph import MOST_BYTES, Graph
 from skimbal.export._pixels import add_pixels
@@ -23,6 +25,8 @@ class Vectors(NamedTuple):
 
     values: str
     is_present: str
+    #: That of a photograph's exposure, if novelty is to read it.
+    exposure: str | None = None
 
 
 def sentence_vectors(graph: Graph, name: str, text: str, sentences: Sentences) -> Vectors:
@@ -46,7 +50,9 @@ def sentence_vectors(graph: Graph, name: str, text: str, sentences: Sentences) -
     return Vectors(graph.call(_SENTENCES, *tokens), is_written(graph, text))
 
 
-def photograph_vectors(graph: Graph, name: str, photographs: Photographs) -> Vectors:
+def photograph_vectors(
+    graph: Graph, name: str, photographs: Photographs, is_viewed: bool
+) -> Vectors:
     """Add inputs for a column's pixels and for which rows have any, and the way to its vectors."""
     encoder = photographs.encoder
     assert isinstance(encoder, PhotoEncoder)
@@ -54,7 +60,12 @@ def photograph_vectors(graph: Graph, name: str, photographs: Photographs) -> Vec
     is_present = graph.add_input(f"{name}.present", TensorProto.BOOL, 1)
     network = f"photographs_{len(graph.networks)}"
     graph.add_network(network, trace(_PhotoNetwork(encoder), example))
-    return Vectors(graph.call(network, pixels), is_present)
+    vectors = Vectors(graph.call(network, pixels), is_present)
+    if not is_viewed:
+        return vectors
+    module = Call(lambda raw: exposure(encoder.reader.transform(raw.permute(0, 3, 1, 2))))
+    graph.add_network(f"{network}_exposure", trace(module, example))
+    return vectors._replace(exposure=graph.call(f"{network}_exposure", pixels))
 
 
 def vector_scores(graph: Graph, vectors: Vectors, embedding: Embedding | None) -> str:

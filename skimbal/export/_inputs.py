@@ -69,7 +69,7 @@ def add_inputs(
     for j, name in enumerate(names):
         if name in _OUTPUTS:
             raise ValueError(f"Column {name!r} has the name of an output. Rename it and refit.")
-        is_viewed = views is not None and j in views.vocabularies
+        is_viewed = views is not None and j in (*views.vocabularies, *views.encoded)
         columns.append(_add_column(graph, name, rules.get(j, Column([Number()], True)), is_viewed))
         first.append(columns[j].values[0])
         further += columns[j].values[1:]
@@ -84,19 +84,22 @@ def add_inputs(
 
 def _add_extras(graph: Graph, views: TableViews, columns: list[_Added]) -> list[str]:
     """Mirror ``TableViews.extras``."""
-    extras = [vector_scores(graph, own, None) for j in views.encoded if (own := columns[j].vectors)]
+    extras = []
+    for vectors in filter(None, (columns[j].vectors for j in views.encoded)):
+        for values in filter(None, (vectors.values, vectors.exposure)):
+            extras.append(vector_scores(graph, vectors._replace(values=values), None))
     for j, vocabulary in views.vocabularies.items():
         text, ngrams = columns[j].text, views.reader.readings(NGrams)[j]
         assert text is not None
-        extras.append(unfamiliar_share(graph, text, columns[j].codes, ngrams, vocabulary.buckets))
+        extras.append(unfamiliar_share(graph, text, columns[j].codes, ngrams, vocabulary))
     return extras
 
 
 def _add_column(graph: Graph, name: str, column: Column, is_viewed: bool) -> _Added:
-    """Add a column's inputs, values and scores. If it ``is_viewed``, novelty reads its words."""
+    """Add a column's inputs, values and scores. If it ``is_viewed``, novelty reads it too."""
     photographs = column.find(Photographs)
     if photographs is not None and photographs.is_live:
-        own = photograph_vectors(graph, name, photographs)
+        own = photograph_vectors(graph, name, photographs, is_viewed)
         return _Added([_zeros(graph, name)], [vector_scores(graph, own, photographs)], vectors=own)
     values, text = _add_amounts(graph, name, column, is_viewed)
     codes = vectors = None

@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from skimbal._inputs.columns import NGrams
 from skimbal._inputs.columns._ngrams import N_BUCKETS, RUN_LENGTHS
+from skimbal._novelty import Vocabulary
 from skimbal.export._characters import (
     between_spaces,
     characters,
@@ -52,9 +53,10 @@ def ngram_scores(graph: Graph, text: str, codes: str | None, ngrams: NGrams) -> 
 
 
 def unfamiliar_share(
-    graph: Graph, text: str, codes: str | None, ngrams: NGrams, buckets: NDArray
+    graph: Graph, text: str, codes: str | None, ngrams: NGrams, vocabulary: Vocabulary
 ) -> str:
-    """Add the share of each text's n-grams that are not among some hashes."""
+    """Add the share of each text's n-grams that are not in a vocabulary."""
+    buckets = vocabulary.buckets
     texts = _as_read(graph, text, codes, ngrams)
     zeros = graph.add("Expand", np.zeros(1), graph.add("Shape", text))
     n_all, n_known = [zeros], [zeros]
@@ -72,7 +74,9 @@ def unfamiliar_share(
             )
     total = graph.add("Sum", *n_all)
     n_new = graph.add("Sub", total, graph.add("Sum", *n_known))
-    return graph.add("Div", n_new, graph.add("Max", total, np.array(1.0)))
+    shares = graph.add("Div", n_new, graph.add("Max", total, np.array(1.0)))
+    is_empty = graph.add("Less", total, np.array(1.0))
+    return graph.add("Where", is_empty, np.array(vocabulary.of_empty), shares)
 
 
 def _as_read(graph: Graph, text: str, codes: str | None, ngrams: NGrams) -> str:

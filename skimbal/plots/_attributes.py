@@ -86,6 +86,8 @@ class AttributeDisplay(Display):
 
 def predicted_class(model: BaseEstimator, one: Data) -> Hashable:
     """Return the class that a model gives one row, even if it would reject the row."""
+    if not hasattr(model, "explain"):
+        raise ValueError(f"A {type(model).__name__} does not explain its predictions.")
     return copy.copy(model).set_params(reject=None).predict(one).tolist()[0]
 
 

@@ -105,7 +105,8 @@ def scenario(features, n_rows, seed, shuffled):
 
 def fit_with(features, shuffled):
     """Return a fitted model, and its held-out AUC."""
-    X, y, groups = scenario(features, 2400 if "groups" in features else 1200, 0, shuffled)
+    is_noisy = "groups" in features or {"text", "categories"} <= set(features)
+    X, y, groups = scenario(features, 2400 if is_noisy else 1200, 0, shuffled)
     model, options = DCLClassifier(random_state=0, n_members=4, max_epochs=4), {}
     rng, given = np.random.default_rng(1), (X, y)
     if "images" in features:

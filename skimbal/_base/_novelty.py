@@ -107,7 +107,11 @@ class RejectingClassifier(NeuralEstimator):
         reject = self._read_reject()
         if reject is None:
             return self._inference()
-        return self._with_novelty(lambda *both: (*both, self._is_rejected(*both, reject)))
+
+        def with_verdict(logits: Tensor, surprise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            return logits, surprise, self._is_rejected(logits, surprise, reject)
+
+        return self._with_novelty(with_verdict)
 
     def _is_rejected(self, logits: Tensor, surprise: Tensor, reject: Reject) -> Tensor:
         return surprise > reject.threshold

@@ -67,7 +67,7 @@ def find_centres(
         own = _k_means(scaled[rows], groups[rows], n_centres, rng)
         members.append(rows)
         clusters.append(len(owners) + own)
-        owners += [label] * (int(own.max()) + 1)
+        owners += [int(label)] * (int(own.max()) + 1)
     chosen = points[np.concatenate(members)]
     centres, _ = class_means(chosen, torch.cat(clusters), chosen.new_ones(len(chosen)), len(owners))
     pairs = zip(split(centres, views), views, strict=True)

@@ -13,7 +13,6 @@ Composite(p=0.5)
 """
 
 from collections.abc import Mapping
-from typing import TypeVar
 
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
@@ -53,10 +52,7 @@ DCL_PAPER = {
 ABN_PAPER = {"backbone": "resnet50.tv_in1k", "backbone__size": 224}
 
 
-Model = TypeVar("Model", bound=BaseEstimator)
-
-
-def _configured(
+def _configured[Model: BaseEstimator](
     estimator: Model, recipe: Mapping[str, object], overrides: Mapping[str, object]
 ) -> Model:
     return estimator.set_params(**{**recipe, **overrides})

@@ -2,6 +2,7 @@
 
 Each fit is scored on validation and test rows, and --validation chooses which are shown. If the
 environment variable PAPERS_CACHE names a folder, each fit's figures are kept there and used again.
+PAPERS_RECIPE=large replaces the small network by DeepID2 and ResNet-18, which need a GPU.
 """
 
 import os
@@ -16,12 +17,31 @@ import torch
 import torch.nn.functional as F
 from data import celeba, fashion, header, row, run
 from sklearn.metrics import average_precision_score, precision_recall_fscore_support
+from torch import nn
 from zero_shot import animals, awa_splits, fit_and_judge
 
 from skimbal import ABNZeroShotClassifier, CostSensitiveSVC, TripletFeatureExtractor, presets
 
-CNN = {"backbone": "cnn", "backbone__width": 16}
+RECIPE = os.environ.get("PAPERS_RECIPE", "small")
 RESNET = {"backbone": "resnet18.a1_in1k", "backbone__size": 96}
+SMALL_SIZE, DEEPID2_SIZE = (28, 24), (55, 47)
+N_VALIDATION = 2000
+
+
+def small_network(seed, channels=3):
+    """Return three convolutions and 96 features, for images of ``SMALL_SIZE``."""
+    torch.manual_seed(seed)
+    layers = []
+    for n_in, n_out, kernel, stride in (channels, 16, 4, 2), (16, 32, 3, 2), (32, 48, 3, 1):
+        convolution = nn.Conv2d(n_in, n_out, kernel, stride, bias=False)
+        layers += [convolution, nn.BatchNorm2d(n_out), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(48 * 4 * 3, 96), nn.ReLU())
+
+
+def resized(images, size):
+    images = torch.from_numpy(images.reshape(*images.shape[:3], -1))
+    images = F.interpolate(images.permute(0, 3, 1, 2), size, mode="bilinear", antialias=True)
+    return images.permute(0, 2, 3, 1).contiguous().numpy()
 
 
 def kept(fit):
@@ -51,14 +71,10 @@ def spreads(by_seed):
 
 # Dynamic curriculum learning
 
-N_VALIDATION = 2000
-# What each recipe changes in the paper's settings, and the length that `length` finds for it.
-RECIPES = {
-    "sgd": {"lr_scheduler": "cosine"},
-    "constant": {"lr_scheduler": None},
-    "adamw": {"lr_scheduler": "one_cycle", "optimizer": "adamw", "weight_decay": 0.1},
-}
-EPOCHS = {"sgd": 80, "constant": 80, "adamw": 20}
+# What each recipe changes in the paper's settings.
+ADAMW = {"optimizer": "adamw", "lr": 0.01, "lr_scheduler": "one_cycle", "weight_decay": 0.1}
+RECIPES = {"small": ADAMW | {"batch_size": 256}, "large": {"lr_scheduler": "cosine"}}
+EPOCHS = {"small": 16, "large": 300}[RECIPE]
 
 PLAIN, DCL = {"preset": "cross_entropy"}, {"preset": "dcl"}
 SAMPLING = DCL | {"loss_scheduler": None}
@@ -103,16 +119,10 @@ def euclidean_triplets(embedding, logits, target, *, margin, n_hard, anchors):
     return (total / triplets.sum((1, 2, 3)).clamp_min(1)).sum()
 
 
-def linear_counts(counts, share):
-    """Return class sizes whose excess over the smallest falls in proportion, not by a power."""
-    return torch.lerp(counts.amin(-1, keepdim=True), counts, share)
-
-
 # Readings of the paper that the library has no parameter for, and the function that each replaces.
 READINGS = {
     "literal": ("skimbal._dcl._objective.selective_weights", literal_weights),
     "euclidean": ("skimbal._dcl._objective.easy_anchor_triplet_loss", euclidean_triplets),
-    "linear_counts": ("skimbal._dcl._objective.target_counts", linear_counts),
 }
 
 
@@ -125,15 +135,10 @@ def all_faces(data):
 
 
 @cache
-def faces(data):
-    """Return the three parts at DeepID2's size, so that no step spends time on resizing."""
-
-    def resized(images):
-        images = torch.from_numpy(images).permute(0, 3, 1, 2)
-        images = F.interpolate(images, (55, 47), mode="bilinear", antialias=True)
-        return images.permute(0, 2, 3, 1).contiguous().numpy()
-
-    return [(resized(X), Y) for X, Y in all_faces(data)[0]]
+def faces(data, recipe):
+    """Return the three parts at the network's size, so that no step spends time on resizing."""
+    size = SMALL_SIZE if recipe == "small" else DEEPID2_SIZE
+    return [(resized(X, size), Y) for X, Y in all_faces(data)[0]]
 
 
 def balanced_accuracies(Y, flagged):
@@ -143,7 +148,9 @@ def balanced_accuracies(Y, flagged):
 @kept
 def face_figures(data, preset, recipe, reading=None, **settings):
     """Return balanced accuracy, the same at the prior, and AP, as (2 parts, 3, attributes)."""
-    (X, Y), *parts = faces(data)
+    (X, Y), *parts = faces(data, recipe)
+    if recipe == "small":
+        settings["backbone"] = small_network(settings["random_state"])
     with patch(*READINGS[reading]) if reading else nullcontext():
         model = getattr(presets, preset)(**presets.DCL_PAPER | RECIPES[recipe] | settings).fit(X, Y)
 
@@ -158,9 +165,9 @@ def face_figures(data, preset, recipe, reading=None, **settings):
     return 100 * np.array([judged(*part) for part in parts])
 
 
-def face_seeds(args, recipe="sgd", **settings):
+def face_seeds(args, **settings):
     """Return those figures for the part that is shown, as (seeds, 3, attributes)."""
-    settings = {"recipe": recipe, "max_epochs": EPOCHS[recipe]} | settings
+    settings = {"recipe": RECIPE, "max_epochs": EPOCHS} | settings
     figures = [face_figures(args.data, random_state=s, **settings) for s in range(args.seeds)]
     return np.array(figures)[:, 0 if args.validation else 1]
 
@@ -173,41 +180,30 @@ def face_table(args, methods, **shared):
 
 def length(args):
     """When plain cross-entropy stops improving. Each length has its own learning-rate schedule."""
-    lengths = {"sgd": (20, 40, 80, 160, 300), "adamw": (10, 20, 40, 80)}
-    methods = {
-        f"{recipe}, {epochs} epochs": {"recipe": recipe, "max_epochs": epochs}
-        for recipe in lengths
-        for epochs in lengths[recipe]
-    }
-    face_table(args, methods, **PLAIN)
+    lengths = {"small": (8, 16, 32), "large": (40, 80, 160, 300)}[RECIPE]
+    face_table(args, {f"{n} epochs": {"max_epochs": n} for n in lengths}, **PLAIN)
 
 
 def ablation(args):
-    """Table 3, beside the special cases of table 1 and the library's own loss."""
-    own = {"balanced softmax": PLAIN | {"loss": "balanced_softmax"}}
-    face_table(args, TABLE_3 | SPECIAL_CASES | own)
+    """Table 3, beside the special cases of table 1."""
+    face_table(args, TABLE_3 | SPECIAL_CASES)
 
 
-def ablation_300(args):
-    """Table 3 with the paper's number of epochs."""
-    face_table(args, TABLE_3, max_epochs=300)
-
-
-def ablation_adamw(args):
-    """Table 3 with the library's optimizer."""
-    face_table(args, TABLE_3, recipe="adamw")
+def longer(args):
+    """Whether the triplets only need more time."""
+    methods = {"cross-entropy": PLAIN, "sampling scheduler": SAMPLING, "DCL": DCL}
+    face_table(args, methods, max_epochs=2 * EPOCHS)
 
 
 def schedulers(args):
     """Table 4."""
     others = {name: {"sampling_scheduler": name} for name in ("linear", "concave", "composite")}
-    last = {"linear in the sizes": others["linear"] | {"reading": "linear_counts"}}
-    face_table(args, {"convex": {}} | others | last, **SAMPLING)
+    face_table(args, {"convex": {}} | others, **SAMPLING)
 
 
 def bands(args):
     """Figure 4: the gain over cross-entropy, by an attribute's imbalance."""
-    share = faces(args.data)[0][1].mean(0)
+    share = all_faces(args.data)[0][0][1].mean(0)
     band = np.digitize(np.maximum(share, 1 - share) / np.minimum(share, 1 - share), [3, 9])
     names = ("under 1:3", "1:3 to 1:9", "over 1:9")
     header("method", *(f"{name} ({np.sum(band == i)})" for i, name in enumerate(names)))
@@ -220,22 +216,20 @@ def bands(args):
 
 
 def dcl_choices(args):
-    """What the paper leaves open."""
+    """What the paper leaves open, at half the length."""
     methods = {
         "no triplets": SAMPLING,
         "the preset": DCL,
         "eps = 0.01": {"loss_scheduler__eps": 0.01},
-        "eps = 1": {"loss_scheduler__eps": 1.0},
         "plain distances of raw vectors": {"reading": "euclidean"},
         "weights by the letter of the formula": {"reading": "literal"},
-        "a constant learning rate": {"recipe": "constant"},
     }
-    face_table(args, methods, **DCL)
+    face_table(args, methods, max_epochs=EPOCHS // 2, **DCL)
 
 
 def overhead(args):
     """The time that DCL adds to a step of the paper's size."""
-    X, Y = faces(args.data)[0]
+    X, Y = faces(args.data, "large")[0]
     settings = presets.DCL_PAPER | {"max_epochs": 2, "random_state": 0}
     models = presets.cross_entropy(**settings), presets.dcl(**settings)
     epochs = [[min(m.fit(X[:5120], Y[:5120]).history_[:, "dur"]) for m in models] for _ in range(3)]
@@ -247,22 +241,23 @@ def overhead(args):
 # Triplet-CSSVM
 
 N_MAJORITY = 900
-BACKBONES = {"smiles": RESNET, "shirts": CNN}
-TRIPLET_EPOCHS = {"smiles": 8, "shirts": 16}
+TRIPLET_EPOCHS = 8
 
 
 @cache
-def pair(data, name):
+def pair(data, name, recipe):
     """Return two classes' images and labels: to draw training rows from, to validate, to test."""
     if name == "smiles":
         parts, names = all_faces(data)
-        return [(X, Y[:, names.index("Smiling")] == 1) for X, Y in parts]
-    (X, y), test = (
-        (images[np.isin(labels, (0, 6))], labels[np.isin(labels, (0, 6))] == 6)
-        for images, labels in (fashion(), fashion("t10k"))
-    )
-    train, valid = slice(-N_VALIDATION), slice(-N_VALIDATION, None)
-    return (X[train], y[train]), (X[valid], y[valid]), test
+        parts = [(X, Y[:, names.index("Smiling")] == 1) for X, Y in parts]
+    else:
+        (X, y), test = (
+            (images[np.isin(labels, (0, 6))], labels[np.isin(labels, (0, 6))] == 6)
+            for images, labels in (fashion(), fashion("t10k"))
+        )
+        train, valid = slice(-N_VALIDATION), slice(-N_VALIDATION, None)
+        parts = (X[train], y[train]), (X[valid], y[valid]), test
+    return [(resized(X, SMALL_SIZE) if recipe == "small" else X, y) for X, y in parts]
 
 
 EXTRACTORS = {
@@ -273,14 +268,17 @@ EXTRACTORS = {
 
 
 @kept
-def svm_figures(data, name, network, ratio, random_state, **settings):
+def svm_figures(data, name, recipe, network, ratio, random_state, **settings):
     """Return the minority's precision, recall, F1 and AP, as (2 parts, 2 SVMs, 4)."""
-    (X, y), *parts = pair(data, name)
+    (X, y), *parts = pair(data, name, recipe)
     rng = np.random.default_rng(random_state)
     common, rare = (rng.permutation(np.flatnonzero(own)) for own in (~y, y))
     rows = np.r_[common[:N_MAJORITY], rare[: N_MAJORITY // ratio]]
     shared = {"batch_size": 64, "augment": None, "random_state": random_state}
-    extractor = EXTRACTORS[network]().set_params(**BACKBONES[name], **shared, **settings)
+    backbone = (
+        {"backbone": small_network(random_state, X.shape[-1])} if recipe == "small" else RESNET
+    )
+    extractor = EXTRACTORS[network]().set_params(**backbone, **shared, **settings)
     features = extractor.fit_transform(X[rows], y[rows])
     svms = [CostSensitiveSVC(class_weight=own).fit(features, y[rows]) for own in (None, "auto")]
 
@@ -295,16 +293,16 @@ def svm_figures(data, name, network, ratio, random_state, **settings):
 
 def svm_seeds(args, name, **settings):
     """Return those figures for the part that is shown, as (seeds, 2 SVMs, 4)."""
-    settings = {"name": name, "max_epochs": TRIPLET_EPOCHS[name]} | settings
+    settings = {"name": name, "recipe": RECIPE, "max_epochs": TRIPLET_EPOCHS} | settings
     figures = [svm_figures(args.data, random_state=s, **settings) for s in range(args.seeds)]
     return np.array(figures)[:, 0 if args.validation else 1]
 
 
 def triplet_length(args):
     """When the softmax network stops improving: the SVM's average precision at 1:3."""
-    lengths = 4, 8, 16, 32
+    lengths = 4, 8, 16
     header("data", *(f"{epochs} epochs" for epochs in lengths))
-    for name in BACKBONES:
+    for name in "smiles", "shirts":
         fits = [svm_seeds(args, name, network="softmax", ratio=3, max_epochs=n) for n in lengths]
         row(name, *spreads(np.transpose([figures[:, 0, 3] for figures in fits])))
 
@@ -312,7 +310,7 @@ def triplet_length(args):
 def triplets(args):
     """Table 2 at each ratio: the minority's F1, and its mean recall in brackets."""
     header("data", "ratio", "softmax, SVM", "softmax, CSSVM", "triplet, SVM", "triplet, CSSVM")
-    for name in BACKBONES:
+    for name in "smiles", "shirts":
         for ratio in 1, 3, 6, 9:
             both = [svm_seeds(args, name, network=n, ratio=ratio) for n in ("softmax", "triplet")]
             figures = np.concatenate(both, axis=1)
@@ -321,31 +319,31 @@ def triplets(args):
 
 
 def triplet_choices(args):
-    """Other readings of the paper, and the library's own recipe, on smiles at the paper's 1:3."""
-    frozen = {"freeze_epochs": 1, "max_epochs": 1, "backbone__pooling": None}
+    """The margin that the paper drops, and the library's own recipe, on smiles at 1:9."""
     networks = {
-        "ImageNet's, as they are": {"network": "softmax", **frozen},
         "softmax": {"network": "softmax"},
         "the preset": {"network": "triplet"},
-        "triplets straight from ImageNet": {"network": "triplet", "pretrain_epochs": 0},
         "the preset with a margin of 0.2": {"network": "triplet", "margin": 0.2},
         "TripletFeatureExtractor's defaults": {"network": "default"},
     }
     header("features", "SVM: recall", "SVM: F1", "CSSVM: recall", "CSSVM: F1", "CSSVM: AP")
     for name, settings in networks.items():
-        figures = svm_seeds(args, "smiles", ratio=3, **settings)
+        figures = svm_seeds(args, "smiles", ratio=9, **settings)
         row(name, *spreads(np.c_[figures[:, 0, 1:3], figures[:, 1, 1:]]))
 
 
 # The attribute balancing network
 
 WEIGHTS = 0, 0.1, 10, 100, 1000, 10000
-# Twenty epochs of the head are about as many steps as three take on the paper's AwA2.
-ABN_SCHEDULE = {"freeze_epochs": 20, "max_epochs": 25, "lr": 0.01}
+ABN_SCHEDULES = {
+    "small": {"freeze_epochs": 0, "max_epochs": 8, "lr": 0.03},
+    # Twenty epochs of the head are about as many steps as three take on the paper's AwA2.
+    "large": {"freeze_epochs": 20, "max_epochs": 25, "lr": 0.01, **RESNET},
+}
 
 
 @kept
-def animal_figures(data, validation, random_state, **settings):
+def animal_figures(data, recipe, validation, random_state, **settings):
     """Return the four figures. Each seed draws five unseen classes, and three for validation."""
     arrays = np.load(data / "zero_shot/cifar_animals.npz")
     X, y, spared = arrays["X"], arrays["y"], arrays["is_test"]
@@ -355,7 +353,11 @@ def animal_figures(data, validation, random_state, **settings):
         rows = ~spared & ~np.isin(y, unseen)
         X, y, spared, unseen = X[rows], y[rows], np.arange(rows.sum()) % 5 == 0, classes[5:8]
     table = animals(data).loc[np.unique(y)]
-    model = presets.abn(class_attributes=table, random_state=random_state, **RESNET, **settings)
+    model = presets.abn(class_attributes=table, random_state=random_state, **settings)
+    model.set_params(**ABN_SCHEDULES[recipe])
+    if recipe == "small":
+        X = resized(X, SMALL_SIZE)
+        model.set_params(backbone=small_network(random_state))
     return fit_and_judge(model, X, y, unseen, spared)[:4]
 
 
@@ -385,7 +387,7 @@ def penalty_table(args, fit, weights=WEIGHTS, **shared):
 
 def penalty(args):
     """The penalty's weight, with a backbone that trains."""
-    penalty_table(args, animal_figures, **ABN_SCHEDULE)
+    penalty_table(args, animal_figures, weights=(0, 0.1, 10, 100, 1000), recipe=RECIPE)
 
 
 def penalty_awa(args):
@@ -406,7 +408,7 @@ def penalty_default(args):
 if __name__ == "__main__":
     run(
         __doc__,
-        *(length, ablation, ablation_300, ablation_adamw, schedulers, bands, dcl_choices, overhead),
+        *(length, ablation, longer, schedulers, bands, dcl_choices, overhead),
         *(triplet_length, triplets, triplet_choices),
         *(penalty, penalty_awa, penalty_alone, penalty_default),
     )

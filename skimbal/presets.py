@@ -128,7 +128,10 @@ def triplet_cssvm(**overrides: object) -> Pipeline:
 
 
 def abn(**overrides: object) -> ABNZeroShotClassifier:
-    """The attribute balancing network: three epochs of Adam on the head, then SGD on all."""
+    """The attribute balancing network: three epochs of Adam on the head, then SGD on all.
+
+    Where no backbone trains, as on a table, SGD takes every step, and may need a higher ``lr``.
+    """
     recipe = {
         "solver": "gradient",
         "softmax": "all",

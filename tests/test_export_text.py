@@ -20,7 +20,8 @@ from tokenizers import Tokenizer
 
 import skimbal
 from skimbal import ABNZeroShotClassifier, CostSensitiveSVC, TripletFeatureExtractor
-from skimbal._inputs.columns import Embedding, NGrams
+from skimbal._base._ensemble import Ensemble
+from skimbal._inputs.columns import NGrams
 from skimbal._inputs.columns._ngrams import N_BUCKETS
 from skimbal._inputs.columns._values import Values
 from skimbal.export._graph import Graph
@@ -206,14 +207,19 @@ def test_photographs_of_any_size_or_none(small_vit, tmp_path):
     assert_allclose(found, model.predict_proba(large), atol=0.01)
 
 
-def test_forgotten_columns_need_no_encoder(small_vit, tiny_encoder, tmp_path):
+def test_forgotten_columns_need_no_encoder(small_vit, tiny_encoder, monkeypatch, tmp_path):
     frame, y = inspections(tmp_path)
     frame["note"] = messages(len(y))[0]
+    fit_stack = Ensemble.fit_stack
+
+    def forgetting_all(self, members):
+        fitted = fit_stack(self, members)
+        for text in self.run.data.texts:
+            text.rule.forget()
+        return fitted
+
+    monkeypatch.setattr(Ensemble, "fit_stack", forgetting_all)
     model = quick(text_encoder=tiny_encoder).fit(frame, y)
-    for column in model.net_.reader.rules.values():
-        for reading in column.readings:
-            if isinstance(reading, (NGrams, Embedding)):
-                reading.forget()
     session = serve(model, tmp_path / "model.onnx")
     assert input_names(session) == ["gauge", "photo", "note"]
     assert not onnx.load(tmp_path / "model.onnx").functions

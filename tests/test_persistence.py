@@ -260,7 +260,7 @@ def test_version_1_files_open(name):
     "file",
     sorted(
         f
-        for name in ("format_1_more", "format_2")
+        for name in ("format_1_more", "format_2", "format_3")
         for f in VERSION_1.with_name(name).glob("*.json")
     ),
     ids=lambda f: f"{f.parent.name}/{f.stem}",

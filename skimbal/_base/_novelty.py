@@ -120,7 +120,8 @@ class RejectingClassifier(NeuralEstimator):
         """Return for each row the share of known rows that look more ordinary, from 0 to 1.
 
         A row like the training rows may get any value from 0 to 1. A novel row gets nearly 1.
-        ``reject`` with a "rate" of 0.05 rejects the rows above 0.95.
+        ``reject`` with a "rate" of 0.05 rejects the rows above 0.95, unless an
+        ``operating_point`` flags them.
 
         Returns
         -------
